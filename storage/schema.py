@@ -18,6 +18,10 @@ def _revision(connection: Connection) -> str | None:
     return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
 
 
+async def has_schema(db: Database) -> bool:
+    return await db.read(lambda tx: _revision(tx.connection)) is not None
+
+
 async def upgrade(db: Database, revision: str = "head") -> None:
     def change(connection: Connection) -> None:
         from alembic import command

@@ -21,17 +21,19 @@ from storage.blobs.store import Blob, Blobs, Purpose
 from storage.clock import Clock
 from storage.db.database import Database
 from storage.db.sqlite import SqliteDatabase
-from storage.durable import locked, make_folder
+from storage.durable import create_file, locked, make_folder
 from storage.errors import Refusal, SetupError
 from storage.lifecycle.purge import discard_refused
 from storage.processes import Processes
-from storage.schema import ensure_schema
+from storage.schema import ensure_schema, has_schema
 from storage.search.finder import Finder
 from storage.space import DEFAULT_RESERVE, Space
 from storage.spool import Source, Spool, read_file
 
 DATABASE_FILE = "jmapd.sqlite"
 MASTER_KEY_FILE = "master.key"
+MARK_FILE = "store.made"
+_MARK = b"This folder has had a store. While this file is here, an empty database is refused.\n"
 _LOCAL = SqliteDatabase, FileStore
 
 
@@ -97,8 +99,14 @@ async def open_store(
             spool_folder = stack.enter_context(_spool_folder(data / "spool"))
             db = _database(database, data, clock or Clock())
             stack.push_async_callback(db.close)
+            # Only a restore may fill a database that is empty where there has been a store.
+            had_one = (data / MARK_FILE).exists() and first_key is None
+            if had_one and not (await has_schema(db)):
+                raise _emptied(data)
             await ensure_schema(db, migrate=migrate, set_up=set_up)
             is_new = not await db.read(wrapped_keys)
+            if had_one and is_new:
+                raise _emptied(data)
             master_file = master_key or data / MASTER_KEY_FILE
             if first_key and not master_file.exists():
                 if not is_new:
@@ -115,6 +123,10 @@ async def open_store(
         reread = partial(db.read_blocking, wrapped_keys)
         keyring = Keyring(await db.read(wrapped_keys), master, master_file, reread)
         finish_replacement(master_file, keyring.master)
+        if not had_one:
+            # On a full disk, the store must still open.
+            with suppress(OSError):
+                create_file(data / MARK_FILE, _MARK)
         folders = [each.folder for each in (db, objects) if isinstance(each, _LOCAL)]
         space = Space([data, *folders], reserve)
         sealed = Blobs(keyring.blobs, objects, db, space)
@@ -123,6 +135,14 @@ async def open_store(
         stack.callback(processes.close)
         finder = Finder(keyring.blobs, keyring.credentials)
         yield Store(db, sealed, keyring, finder, processes, spool_folder, space)
+
+
+def _emptied(data: Path) -> SetupError:
+    return SetupError(
+        f"There is no store in the database: it is empty, though {data} has had one. Check which "
+        "is named, put it back, or run `jmapd backup restore`. To start again with no mail, use "
+        f"a new data folder and blob store, or remove {data / MARK_FILE}."
+    )
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

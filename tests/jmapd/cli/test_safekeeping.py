@@ -1,8 +1,11 @@
 """A slip in a command that safeguards data must not pass for success."""
 
+import base64
+
 import pytest
 
 from tests.harness.archive import place_hold
+from tests.harness.outside import postgres_admin
 from tests.harness.process import InProcess
 
 on_sqlite = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
@@ -71,3 +74,34 @@ def test_a_held_account_is_deleted_and_kept_with_retention_off(server, admin, al
     server.finish_tasks()
     [kept] = jmapd.json("user", "deleted", "list")
     assert (kept["addresses"], kept["keptUntil"]) == ([alice.address], "9999-12-31T23:59:59Z")
+
+
+def test_an_emptied_database_is_not_set_up_anew_but_is_restored_into(tmp_path, empty_database):
+    def node(name):
+        return InProcess(tmp_path / name, ["jmapd"])
+
+    url = empty_database or f"sqlite:///{tmp_path}/mail.sqlite"
+    first, key = node("first"), ("--master-key", tmp_path / "given.key")
+    key[1].write_bytes(base64.b64encode(bytes(range(32))))
+    first.run("upgrade", "--database", url, *key)
+    first.add_user("alice@example.org")
+    assert node("second").json("user", "list", "--database", url, *key)
+    first.run("backup", "create", tmp_path / "b")
+
+    def empty():
+        if empty_database:
+            postgres_admin(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+            postgres_admin(f"CREATE DATABASE {url.rpartition('/')[2]}")
+        else:
+            (tmp_path / "mail.sqlite").write_bytes(b"")
+
+    empty()
+    # `upgrade` opens the store as `serve` does.
+    for name, *words in ("first", "upgrade"), ("first", "user", "list"), ("second", "upgrade"):
+        assert "has had one" in node(name).refusal(*words)
+    first.run("backup", "restore", tmp_path / "b")
+    assert [each["address"] for each in first.json("user", "list")] == ["alice@example.org"]
+
+    empty()
+    (first.data / "store.made").unlink()
+    assert first.json("user", "list") == []

@@ -24,10 +24,11 @@ from storage.clock import SECOND
 from storage.db.tx import Tx
 from storage.errors import Damaged, Refusal, SetupError, Unavailable
 from storage.ledger import lock_account, start_epoch
+from storage.lifecycle.holds import STANDS
 from storage.settings import read_setting, write_setting
 from storage.tables.items import ledgers
 from storage.tables.submission import sends
-from storage.tables.system import tasks
+from storage.tables.system import holds, tasks
 
 _AUDITED_AS = "Backup"
 _LAST = "lastBackup"
@@ -70,6 +71,11 @@ def _status(tx: Tx) -> Status:
         sends.c.finished_at.is_(None), sends.c.created_at <= (since or 0)
     )
     return Status(read_setting(tx, _LAST), since, tx.execute(pending).scalar_one() if since else 0)
+
+
+def _newest_hold_at(tx: Tx) -> int | None:
+    """Only a backup from before a hold can have something that it covers and the store has not."""
+    return tx.execute(select(func.max(holds.c.placed_at)).where(STANDS)).scalar()
 
 
 async def backup_status(services: Services) -> Status:
@@ -119,7 +125,8 @@ async def create(
             try:
                 # The newer backups may have mail that the one which was restored lacks.
                 await store.db.read(pauses.require_released)
-                taken.pruned = await asyncio.to_thread(folder.prune, keep)
+                held_until = await store.db.read(_newest_hold_at)
+                taken.pruned, taken.held = await asyncio.to_thread(folder.prune, keep, held_until)
             except (Refusal, Damaged, SetupError) as error:
                 taken.not_pruned_because = str(error)
     await store.db.write(note)

@@ -54,6 +54,7 @@ async def create(
         taken,
         f"Took the backup {taken.id}: {taken.size:,} bytes, of which {taken.written:,} are new.",
         *(f"Pruned {id_}." for id_ in taken.pruned),
+        *(f"Kept {id_}, which is older than a legal hold." for id_ in taken.held),
         *taken.missing,
     )
     if path.resolve().is_relative_to(shell.config.data.resolve()):

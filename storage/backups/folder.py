@@ -146,21 +146,27 @@ class Folder:
                 raise Refusal("conflict", f"A backup in {self.path} is {busy}") from None
             yield
 
-    def prune(self, keep: int) -> list[str]:
-        """While `writing`, drop all but the newest backups. Return those that were."""
+    def prune(self, keep: int, held_until: int | None) -> tuple[list[str], list[str]]:
+        """While `writing`, drop all but the newest backups, and those taken by `held_until`.
+
+        Return those that were dropped, and those that only `held_until` kept.
+        """
         with self._locked(self.path, fcntl.LOCK_EX, "being read"):
             ids = self.ids()
+            older = ids[:-keep]
+            held = [i for i in older if held_until and self.manifest(i).created_at <= held_until]
+            dropped = [id_ for id_ in older if id_ not in held]
             used: set[str] = set()
-            for id_ in ids[-keep:]:
+            for id_ in held + ids[-keep:]:
                 self.check_list(self.manifest(id_))
                 used.update(name for name, _ in self.files(id_))
                 used.update(f"{_MANIFESTS}/{id_}.{suffix}" for suffix in ("json", "files"))
             # The manifests go first, so that an interruption leaves no backup half there.
-            for id_ in ids[:-keep]:
+            for id_ in dropped:
                 self.manifest_file(id_).unlink()
             sync_folder(self.path / _MANIFESTS)
             for part in _MANIFESTS, ROWS, OBJECTS:
                 for path in (self.path / part).rglob("*"):
                     if path.is_file() and path.relative_to(self.path).as_posix() not in used:
                         path.unlink()
-            return ids[:-keep]
+            return dropped, held

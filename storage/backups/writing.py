@@ -52,6 +52,8 @@ class Taken(msgspec.Struct, kw_only=True, rename="camel"):
     missing: list[str] = []
     """Why objects that the store should have could not be copied."""
     pruned: list[str] = []
+    held: list[str] = []
+    """Those that would have been pruned, but for a legal hold."""
     not_pruned_because: str | None = None
 
 

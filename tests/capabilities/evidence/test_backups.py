@@ -16,7 +16,7 @@ from storage.errors import Unavailable
 from storage.tables import metadata
 from tests.harness import accounts, calendars, contacts, dav, directory
 from tests.harness import files as webdav
-from tests.harness.archive import archive, maintain, place_hold, restore
+from tests.harness.archive import archive, lift_holds, maintain, place_hold, restore
 from tests.harness.evidence import all_mail, api, flip_a_bit, large_message, objects, serving
 from tests.harness.killing import killer
 from tests.harness.messages import message
@@ -524,3 +524,20 @@ def test_a_restored_server_prunes_no_newer_backup_until_it_is_released(
     new.run("backup", "restore", folder, "--id", older, "--recovery-key", key)
     assert "backup release" in new.refusal("backup", "create", folder, "--keep", "1")
     assert len(new.json("backup", "list", folder)) == 3
+
+
+def test_a_hold_keeps_the_backups_that_were_taken_before_it(server, alice, admin, folder):
+    [doomed] = archive(alice, large_message(0))
+    before = api(admin, "backups")["id"]
+    alice.call("ArchivedItem/set", destroy=[doomed])
+    place_hold(alice)
+    server.clock.advance(DAY)
+    after = api(admin, "backups")["id"]
+
+    third = api(admin, "backups", keep=1)
+
+    assert (third["pruned"], third["held"]) == ([after], [before])
+    assert len(files(folder / "objects")) == 1
+    assert api(admin, "backups/verify", id=before)["damaged"] == []
+    lift_holds(server)
+    assert api(admin, "backups", keep=1)["pruned"] == [before, third["id"]]

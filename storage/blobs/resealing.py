@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, LargeBinary, bindparam, func, select, upda
 
 from storage.blobs.columns import SEALED_COLUMNS, SealedColumn, count_sealed, generation_values
 from storage.blobs.keys import require_writable
+from storage.blobs.objects import is_answering
 from storage.blobs.sealing import HEADER_SIZE, generation_of, reseal
 from storage.blobs.store import Blob, Purpose
 from storage.db.scan import Scan
@@ -203,12 +204,25 @@ async def _reseal_objects(store: Store, column: _Column, rows: Sequence[Row], ba
     work = (_reseal_object(store, column.blob(row), batch) for row in rows)
     outcomes = await asyncio.gather(*work, return_exceptions=True)
     # One unreadable file must not stall the pass, but a store that is down should end it.
-    is_down = len(rows) == _OBJECTS_AT_ONCE and all(isinstance(o, Unavailable) for o in outcomes)
+    is_down = (
+        len(rows) == _OBJECTS_AT_ONCE
+        and all(isinstance(each, Unavailable) for each in outcomes)
+        and not await _is_unreadable(store, column.blob(rows[0]))
+    )
     for row, error in zip(rows, outcomes, strict=True):
         if isinstance(error, Damaged | Unavailable) and not is_down:
             batch.failed.append(column.failure(row, error))
         elif error is not None:
             raise error
+
+
+async def _is_unreadable(store: Store, blob: Blob) -> bool:
+    """Whether the fault is this object's own, and not that of reading or writing any."""
+    try:
+        await store.blobs.check(blob)
+    except (Damaged, Unavailable):
+        return await is_answering(store.blobs.objects)
+    return False
 
 
 async def _reseal_object(store: Store, old: Blob, batch: Batch) -> None:

@@ -1,6 +1,7 @@
 """Rotation, resealing, retirement and the master key, while servers run."""
 
 import http.client
+import os
 import random
 import shutil
 
@@ -237,3 +238,26 @@ def test_reseal_and_master_replacement_killed_at_random_points(server, alice, ad
             assert all_mail(alice) == mail
     assert not (server.config.data / "master.key.next").exists()
     assert api(admin, "maintenance/reconcile")["missingCount"] == 0
+
+
+def test_a_run_of_unreadable_objects_ends_no_reseal_but_a_store_that_is_down_does(
+    server, alice, admin, jmapd, monkeypatch
+):
+    monkeypatch.setattr("storage.blobs.resealing._OBJECTS_AT_ONCE", 2)
+    for seed in range(2):
+        server.deliver(alice, large_message(seed))
+    unreadable = objects(server)
+    server.deliver(alice, large_message(2))
+    jmapd.run("keys", "rotate")
+    with monkeypatch.context() as patch:
+        patch.setattr("storage.blobs.objects._write", lambda *_, **__: os.fstat(-1))
+        api(admin, "maintenance/reseal", 503)
+    for path in unreadable:
+        path.unlink()
+        path.mkdir()
+
+    batches = reseal_all(admin)
+
+    assert (sum(len(each["failed"]) for each in batches), batches[-1]["remaining"]) == (2, 2)
+    (server.config.data / "blobs").rename(server.config.data / "not mounted")
+    api(admin, "maintenance/reseal", 503)

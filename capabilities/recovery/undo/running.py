@@ -182,10 +182,10 @@ class Run:
 
     def _decide(self, tx: Tx, reverser: Reverser, lineages: Sequence[int]) -> Decision:
         chains: Mapping[int, Chain] = self._history.chains[reverser.name]
-        shifts, gone = [], len(lineages)
+        shifts, missing = [], set(lineages)
         overtaken: list[object] = []
         for now, things in reverser.load(tx, self._access, lineages):
-            gone -= len(things)
+            missing.difference_update(things)
             alike: defaultdict[Chain | None, Things] = defaultdict(dict)
             for lineage, thing in things.items():
                 if now[ALIVE] or not (thing and self._history.is_autosave(thing)):
@@ -196,6 +196,8 @@ class Run:
                     overtaken += these.values()
                 if (target := reverser.feasible(now, target)) != now:
                     shifts.append(Shift(now, target, these))
+        # What was to leave is not missed, such as a restored version that is its file again.
+        gone = sum(not (each in chains and chains[each].is_leaving) for each in missing)
         return Decision(shifts, overtaken, gone)
 
     def _apply(

@@ -225,3 +225,17 @@ def test_an_undo_stops_while_archiving_is_off_and_can_be_asked_for_again(
     monkeypatch.setattr(records, "ANSWER_WITHIN", 60)
 
     assert undo(alice, accident)["left"] == [] and filed(alice) == before
+
+
+def test_a_restored_version_that_is_the_file_again_is_not_reported_as_gone(server, alice):
+    files.store(alice, {"notes.txt": b"one"})
+    before = pause(server)
+    files.store(alice, {"notes.txt": b"two"})
+    edited = pause(server)
+    restore(alice, *alice.call("ArchivedItem/query", filter={"isVersion": True})["ids"])
+    assert files.listing(alice) == {"notes.txt": b"two", "notes (restored).txt": b"one"}
+
+    for moment, text in (before, b"one"), (edited, b"two"):
+        pause(server)
+        assert rewind(alice, moment)["left"] == []
+        assert files.listing(alice) == {"notes.txt": text}

@@ -20,6 +20,7 @@ from capabilities.connected import copies
 from capabilities.connected.copies import CopiedFolder, Copy
 from capabilities.connected.remote.imap import (
     MAX_LISTING,
+    Dial,
     Entry,
     Fetched,
     Folder,
@@ -27,7 +28,7 @@ from capabilities.connected.remote.imap import (
     Refused,
     Standing,
 )
-from capabilities.connected.remote.network import Trouble
+from capabilities.connected.remote.network import Throttled, Trouble
 from capabilities.core.access import Access
 from capabilities.core.limits import MAX_MESSAGE_SIZE
 from capabilities.imap.flags import keyword_of, remember_spellings
@@ -42,6 +43,8 @@ from storage.errors import Refusal
 from storage.store import Store
 
 _BATCHES_AT_ONCE = 3
+MAX_REDIALS = 50
+"""In one run. A source that hangs up more often is taken to be failing as a whole."""
 _MAX_NAME = 1000
 """Of a folder with its parents. PostgreSQL's index has no room for much more."""
 _ENTRY_BYTES = 64
@@ -116,6 +119,7 @@ class Copier(ABC):
         self,
         store: Store,
         imap: Imap,
+        dial: Dial,
         account_id: int,
         source: str,
         show: Callable[[int, int], None],
@@ -125,7 +129,7 @@ class Copier(ABC):
         self.surveys: list[Survey] = []
         self.problems: list[str] = []
         self.total = self.done = 0
-        self._show = show
+        self._show, self._dial, self._redials = show, dial, 0
 
     @abstractmethod
     def open(self, tx: Tx) -> Access:
@@ -266,10 +270,13 @@ class Copier(ABC):
             if survey.is_whole and (survey.new or survey.folder.mark != survey.standing.mark):
                 await self.db.write(lambda tx, its: self.complete(tx, self.open(tx), its), survey)
 
-    async def _copy(self, survey: Survey) -> None:
+    async def _reopen(self, survey: Survey) -> None:
         now = await self.imap.examine(survey.remote.name)
         if now.uid_validity != survey.standing.uid_validity:
             raise Refused("its UIDVALIDITY changed while it was read")
+
+    async def _copy(self, survey: Survey) -> None:
+        await self._reopen(survey)
         storing: deque[asyncio.Task[None]] = deque()
         with ExitStack() as all_spools:
             try:
@@ -312,7 +319,14 @@ class Copier(ABC):
             try:
                 got = await self.imap.fetch(some, lambda: spools.enter_context(self.store.spool()))
                 fetched.update(got)
-            except Refused:
+            except Trouble as trouble:
+                if not isinstance(trouble, Refused):
+                    # A damaged message can crash the source's session.
+                    if isinstance(trouble, Throttled) or self._redials == MAX_REDIALS:
+                        raise
+                    self._redials += 1
+                    self.imap = await self._dial()
+                    await self._reopen(survey)
                 if len(some) == 1:
                     self._report(
                         survey.remote, f"the message with the UID {some[0]} cannot be read"

@@ -17,7 +17,7 @@ from capabilities.connected.copying import (
     packed,
     reflagged,
 )
-from capabilities.connected.remote.imap import Folder, Imap, Refused
+from capabilities.connected.remote.imap import Dial, Folder, Imap, Refused
 from capabilities.core.access import Access
 from capabilities.mail.batches import Batch, Filing
 from capabilities.mail.emails import NEW_UID, NOWHERE, Email
@@ -59,13 +59,14 @@ class Migration(Copier):
         self,
         store: Store,
         imap: Imap,
+        dial: Dial,
         account_id: int,
         name: str,
         actor: Actor,
         hold: Callable[[Tx], None],
         show: Callable[[int, int], None],
     ) -> None:
-        super().__init__(store, imap, account_id, f"migration {name}", show)
+        super().__init__(store, imap, dial, account_id, f"migration {name}", show)
         self._actor, self._hold = actor, hold
 
     async def run(self) -> None:

@@ -9,7 +9,7 @@ from capabilities.connected.accounts import change, load
 from capabilities.connected.checks import Check
 from capabilities.connected.copies import Copy
 from capabilities.connected.copying import Arrival, Copier, Survey, keywords_of, packed, reflagged
-from capabilities.connected.remote.imap import Imap
+from capabilities.connected.remote.imap import Dial, Imap
 from capabilities.connected.remote.network import Incomplete
 from capabilities.core.access import Access
 from capabilities.mail.batches import Batch, Filing
@@ -25,9 +25,10 @@ _VIEWS = "flagged", "all"
 
 class Mirror(Copier):
     def __init__(
-        self, store: Store, imap: Imap, check: Check, show: Callable[[int, int], None]
+        self, store: Store, imap: Imap, dial: Dial, check: Check, show: Callable[[int, int], None]
     ) -> None:
-        super().__init__(store, imap, check.its.account_id, f"mirror {check.its.address}", show)
+        source = f"mirror {check.its.address}"
+        super().__init__(store, imap, dial, check.its.account_id, source, show)
         self._check = check
         self.origin = f"{check.its.username} at {check.its.imap_host.host.lower()}"
 

@@ -3,8 +3,8 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -13,7 +13,7 @@ from sqlalchemy import delete, select
 from capabilities.connected import copies
 from capabilities.connected.copying import Survey, fingerprint
 from capabilities.connected.migration import Migration
-from capabilities.connected.remote.imap import open_imap
+from capabilities.connected.remote.imap import Imap, dialling, open_imap
 from capabilities.connected.remote.managesieve import Script, read_scripts
 from capabilities.connected.remote.network import Host, Reach, Trouble
 from capabilities.connected.remote.pop3 import named_headers
@@ -95,12 +95,18 @@ class Move:
             with suppress(Unavailable):
                 await self._db.write(pauses.resume, self._lease, self._holder)
 
-    async def _run(self, moved: Moved, show: Callable[[int, int], None]) -> None:
-        old = self._old
-        async with open_imap(old.reach, old.imap) as imap:
+    @asynccontextmanager
+    async def _signed_in(self) -> AsyncIterator[Imap]:
+        async with open_imap(self._old.reach, self._old.imap) as imap:
             await imap.sign_in(*self._login)
+            yield imap
+
+    async def _run(self, moved: Moved, show: Callable[[int, int], None]) -> None:
+        old, name = self._old, self._login[2]
+        async with dialling(self._signed_in) as dial:
+            imap = await dial()
             mail = Migration(
-                self._store, imap, self._account_id, self._login[2], self._actor, self._hold, show
+                self._store, imap, dial, self._account_id, name, self._actor, self._hold, show
             )
             await mail.run()
             moved.fetched = sum(len(survey.new) for survey in mail.surveys)

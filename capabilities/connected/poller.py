@@ -8,6 +8,7 @@ from contextlib import suppress
 from capabilities.connected import alerts
 from capabilities.connected.checks import LEASE, Check, Superseded, claim, due_now, standing_runs
 from capabilities.connected.mirror import Mirror
+from capabilities.connected.remote.imap import dialling
 from capabilities.connected.remote.network import Trouble
 from capabilities.connected.sessions import imap_of
 from capabilities.services import Services
@@ -30,11 +31,12 @@ async def _work(services: Services, check: Check, progress: Progress) -> None:
     if its.alert and by_graph:
         await alerts.check_graph(services, check)
     if its.mirror or not by_graph:
-        async with imap_of(services, its) as imap:
+        async with dialling(lambda: imap_of(services, its)) as dial:
+            imap = await dial()
             if its.alert and not by_graph:
                 await alerts.check_imap(services, check, imap)
             if its.mirror:
-                await Mirror(services.store, imap, check, progress).run()
+                await Mirror(services.store, imap, dial, check, progress).run()
 
 
 async def run_check(services: Services, check: Check, progress: Progress = lambda *_: None) -> None:

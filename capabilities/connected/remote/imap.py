@@ -2,8 +2,14 @@
 
 import base64
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -280,3 +286,18 @@ async def open_imap(reach: Reach, host: Host) -> AsyncIterator[Imap]:
         await imap.greet(start_tls=host.security == "starttls")
         yield imap
         imap.leave()
+
+
+Dial = Callable[[], Awaitable[Imap]]
+"""Close the connection that it last gave, and give a new one that has signed in."""
+
+
+@asynccontextmanager
+async def dialling(connect: Callable[[], AbstractAsyncContextManager[Imap]]) -> AsyncIterator[Dial]:
+    async with AsyncExitStack() as stack:
+
+        async def dial() -> Imap:
+            await stack.aclose()
+            return await stack.enter_async_context(connect())
+
+        yield dial

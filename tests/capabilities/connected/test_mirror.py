@@ -204,3 +204,21 @@ def test_a_quote_that_never_closes_is_read_once(alice, remote):
     remote.interjection = '* OK "' + r"\"" * 500_000
 
     assert check_now(alice, connect(alice, remote, mirror=True))["status"] == "ok"
+
+
+def test_a_message_that_makes_the_source_hang_up_keeps_back_no_other(alice, remote, monkeypatch):
+    def hang_up(command):
+        if "2" in command.split()[2].split(",") and "BODY" in command:
+            raise ConnectionAbortedError
+
+    remote.folders = {"INBOX": [(A, ""), (B, ""), (C, "")], "Work": [(message("D"), "")]}
+    remote.hooks["UID FETCH"] = hang_up
+    id_ = connect(alice, remote, mirror=True, folder=None)
+    with monkeypatch.context() as patch:
+        patch.setattr(copying, "MAX_REDIALS", 0)
+        assert "it ended early" in check_now(alice, id_)["problem"]
+
+    assert check_now(alice, id_)["problem"] == "INBOX: the message with the UID 2 cannot be read"
+    assert filed(alice) == [("A", "Inbox"), ("C", "Inbox"), ("D", "Work")]
+    remote.hooks.clear()
+    assert check_now(alice, id_)["progress"]["done"] == 4

@@ -19,6 +19,7 @@ from sqlalchemy import (
 )
 
 from capabilities.accounts.directory import IS_OPEN, LIVE
+from capabilities.accounts.networks import is_among
 from capabilities.accounts.permissions import (
     ADMIN,
     TENANT_ADMIN,
@@ -157,24 +158,46 @@ def managed_account(
     return row
 
 
-def has_server_admin(tx: Tx) -> bool:
-    """Whether someone outside any tenant can sign in, and holds every permission."""
+def _admin_passwords(tx: Tx) -> list[Row[*tuple[Any, ...]]]:
+    """Of those outside any tenant who can sign in, and hold every permission."""
     candidates = tx.execute(
-        select(accounts.c.id)
+        select(accounts.c.id, credentials.c.expires_at, credentials.c.allowed_ips)
         .join_from(accounts, domains)
         .join(credentials, credentials.c.account_id == accounts.c.id)
         .where(accounts.c.role == "admin", accounts.c.tenant_id.is_(None), LIVE)
         .where(IS_OPEN, credentials.c.kind == "password")
         .where(credentials.c.expires_at.is_(None) | (credentials.c.expires_at > tx.now))
     )
-    return any(permissions_of(tx, id_) >= ADMIN for id_ in candidates.scalars().all())
+    return [each for each in candidates.all() if permissions_of(tx, each.id) >= ADMIN]
+
+
+def _lacks(tx: Tx, actor: Actor) -> list[str]:
+    """The ways in which the server is without an admin, the gravest first."""
+    passwords = _admin_passwords(tx)
+    lasting = [each for each in passwords if each.expires_at is None]
+
+    def from_here(rows: list[Row[*tuple[Any, ...]]]) -> bool:
+        # A command has no address, and whoever runs one can always make another admin.
+        return any(
+            not (actor.address and each.allowed_ips) or is_among(actor.address, each.allowed_ips)
+            for each in rows
+        )
+
+    wanted = {
+        "": passwords,
+        " whose password does not expire": lasting,
+        " who can sign in from your address": from_here(passwords),
+        " who can sign in from your address, with a password that lasts": from_here(lasting),
+    }
+    return [how for how, is_there in wanted.items() if not is_there]
 
 
 @contextmanager
-def keeping_an_admin(tx: Tx) -> Iterator[None]:
-    """Lock the directory, and refuse the block's work if it removes the last server admin."""
+def keeping_an_admin(tx: Tx, actor: Actor) -> Iterator[None]:
+    """Lock the directory, and refuse the block's work if it shuts out the last server admin."""
     lock_directory(tx)
-    had_one = has_server_admin(tx)
+    before = _lacks(tx, actor)
     yield
-    if had_one and not has_server_admin(tx):
-        raise Refusal("forbidden", "This would leave the server without an administrator")
+    for how in _lacks(tx, actor):
+        if how not in before:
+            raise Refusal("forbidden", f"This would leave the server without an administrator{how}")

@@ -106,7 +106,7 @@ def unlock(tx: Tx, actor: Actor, account_id: int) -> list[str]:
 
 def set_suspended(tx: Tx, actor: Actor, account_id: int, suspended: bool) -> bool:
     """Return whether that is a change. Mail, shares and credentials stay as they are."""
-    with keeping_an_admin(tx):
+    with keeping_an_admin(tx, actor):
         was = managed_user(tx, actor, account_id).suspended_at is not None
         if was != suspended:
             end_sessions(tx, account_id)

@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, delete, exists, insert, select, update
 
 from capabilities.accounts.addresses import Address, parse_domain
+from capabilities.accounts.audit import audit_move
 from capabilities.accounts.authority import permissions_of
-from capabilities.accounts.directory import domain_id
+from capabilities.accounts.directory import LIVE, domain_id
 from capabilities.accounts.permissions import ADMIN, require, require_grantable
 from capabilities.accounts.sessions import end_sessions
 from capabilities.admin.objects import validation_failed
@@ -183,6 +184,9 @@ class Domains(Entries):
         since a tenant's administrator would become the server's."""
         if residents := self._manage_residents(old.id):
             require(self.actor, "sysAccountUpdate")
+        kept = select(accounts.c.id).filter_by(domain_id=old.id, tenant_id=old.tenant_id)
+        for account_id in self.tx.execute(kept.where(~LIVE)).scalars().all():
+            audit_move(self.tx, self.actor, account_id, tenant_id)
         for table in accounts, mailing_lists:
             moving = update(table).filter_by(domain_id=old.id, tenant_id=old.tenant_id)
             self.tx.execute(moving.values(tenant_id=tenant_id))

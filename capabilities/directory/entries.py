@@ -183,7 +183,7 @@ class Entries:
 
     def update(self, id_: int, patch: Json) -> None:
         self._require("Update")
-        with keeping_an_admin(self.tx):
+        with keeping_an_admin(self.tx, self.actor):
             row = self._row(id_)
             before = self.read([id_])[id_]
             if changes := apply_patch(before, patch):

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import orjson
 from sqlalchemy import ColumnElement, func, select
 
+from capabilities.accounts.audit import DELETED_ACCOUNT, MOVED_IN
 from capabilities.accounts.authority import in_reach
 from capabilities.accounts.passwords import hash_password
 from capabilities.accounts.permissions import require
@@ -18,7 +19,7 @@ from capabilities.core import filters, limits
 from capabilities.core.access import Access
 from capabilities.core.wire import Json, utc_date
 from capabilities.recovery import deleting
-from capabilities.recovery.destroying import AUDITED_AS, due_accounts
+from capabilities.recovery.destroying import due_accounts
 from capabilities.recovery.kept import kept_accounts
 from storage.actor import Actor
 from storage.db.sql import among
@@ -36,7 +37,7 @@ def _events(actor: Actor) -> ColumnElement[bool]:
 
     These events are written under the directory's lock, so their ids rise as they commit.
     """
-    return (audit_events.c.target_kind == AUDITED_AS) & in_reach(
+    return (audit_events.c.target_kind == DELETED_ACCOUNT) & in_reach(
         actor, audit_events.c.target_tenant_id
     )
 
@@ -149,7 +150,7 @@ class DeletedAccounts(ManagedDeletedAccounts):
             )
             rows = tx.execute(newer.order_by(audit_events.c.id.desc()))
             first = {row.target_id: row.action for row in rows}
-            created = {id_ for id_, action in first.items() if action == "create"}
+            created = {id_ for id_, action in first.items() if action in ("create", MOVED_IN)}
             # One that has expired is out of the list before its task has come to it.
             expired = select(accounts.c.id).where(
                 among(accounts.c.id, due_accounts(tx)), in_reach(actor, accounts.c.tenant_id)

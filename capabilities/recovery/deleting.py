@@ -2,7 +2,7 @@
 
 from sqlalchemy import ColumnElement, Table, delete, exists, false, insert, select, update
 
-from capabilities.accounts.audit import audit
+from capabilities.accounts.audit import DELETED_ACCOUNT, audit
 from capabilities.accounts.authority import (
     in_reach,
     keeping_an_admin,
@@ -19,7 +19,6 @@ from capabilities.directory.limits import check_limits
 from capabilities.holds.authority import sees_held
 from capabilities.holds.blocking import blocked
 from capabilities.recovery.destroying import (
-    AUDITED_AS,
     Account,
     cancel_destruction,
     condemn,
@@ -53,13 +52,13 @@ def is_kept(tx: Tx, actor: Actor) -> ColumnElement[bool]:
 
 def delete_account(tx: Tx, actor: Actor, account_id: int) -> None:
     """Delete a user or a group. It is kept for the retention in force, or while a hold stands."""
-    with keeping_an_admin(tx):
+    with keeping_an_admin(tx, actor):
         account = managed_account(tx, actor, account_id, DESTROY)
         now = whole_seconds(tx.now)
         retention = account_retention(tx)
         kept_until = whole_seconds(now + (retention or 0))
         audit(tx, actor, "destroy", "x:Account", account_id, account_id=account_id)
-        audit(tx, actor, "create", AUDITED_AS, account_id, account_id=account_id)
+        audit(tx, actor, "create", DELETED_ACCOUNT, account_id, account_id=account_id)
         end_sessions_under(tx, accounts.c.id == account_id)
         revoke_shares(tx, actor, account_id)
         _copy_members(tx, account, group_members, former_members)
@@ -115,7 +114,7 @@ def restore_account(tx: Tx, actor: Actor, account_id: int, secret_hash: str | No
     reinstate_shares(tx, actor, account_id, account.tenant_id)
     cancel_destruction(tx, account_id)
     changes = [{"field": "restore", "after": True}]
-    audit(tx, actor, "update", AUDITED_AS, account_id, account_id=account_id, changes=changes)
+    audit(tx, actor, "update", DELETED_ACCOUNT, account_id, account_id=account_id, changes=changes)
 
 
 def _open_kept(tx: Tx, actor: Actor, account_id: int, permission: str) -> Account:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, delete, func, select, union, update
 
-from capabilities.accounts.audit import audit
+from capabilities.accounts.audit import DELETED_ACCOUNT, audit, forget_addresses
 from capabilities.accounts.authority import lock_directory
 from capabilities.accounts.directory import LIVE
 from capabilities.accounts.permissions import SERVER
@@ -28,7 +28,6 @@ from storage.tables.system import tasks
 from storage.tasks import Task, add_task
 
 DESTROY_ACCOUNT = "DestroyAccount"
-AUDITED_AS = "DeletedAccount"
 _HELD_WAIT = HOUR
 _NOBODY = "a deleted account"
 
@@ -56,7 +55,7 @@ def _its_task(account_id: int) -> ColumnElement[bool]:
 
 def condemn(tx: Tx, actor: Actor, account_id: int) -> None:
     """The point of no return. Its addresses, domain, tenant and roles are free from here on."""
-    audit(tx, actor, "destroy", AUDITED_AS, account_id, account_id=account_id)
+    audit(tx, actor, "destroy", DELETED_ACCOUNT, account_id, account_id=account_id)
     tx.execute(delete(addresses).where(addresses.c.account_id == account_id))
     nothing = dict.fromkeys(("kept_until", "domain_id", "tenant_id", "role", "role_ids"))
     tx.execute(update(accounts).where(accounts.c.id == account_id).values(nothing))
@@ -117,7 +116,9 @@ def _destroy_some(tx: Tx, account_id: int) -> bool:
     # A command and the worker may both be at it, and the other may have finished in the wait.
     if not _lock_if_there(tx, account_id) or _may_go(tx, account_id) is None:
         return False
-    return purge_account(tx, account_id, CHUNK)
+    if not (remains := purge_account(tx, account_id, CHUNK)):
+        forget_addresses(tx, account_id)
+    return remains
 
 
 def _lock_if_there(tx: Tx, account_id: int) -> bool:

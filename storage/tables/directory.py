@@ -214,4 +214,5 @@ audit_events = server_table(
     document("details"),
     Index(None, "target_kind", "id"),
     Index(None, "target_account_id", "id"),
+    Index(None, "actor_id", "id"),
 )

@@ -92,6 +92,7 @@ def tables() -> sa.MetaData:
         *_number("target_id? target_account_id? target_tenant_id?"),
         *_text("error?"),
         *_json("details"),
+        sa.Index(None, "actor_id", "id"),
         sa.Index(None, "target_account_id", "id"),
         sa.Index(None, "target_kind", "id"),
         sqlite_autoincrement=True,
@@ -811,12 +812,26 @@ def _create_search_index() -> None:
 
 def _make_audit_log_append_only() -> None:
     refusal = "'The audit log is append-only'"
+    fixed = (
+        "id, at, actor_id, actor_name, actor_tenant_id, credential_id, via, protocol, action,"
+        " target_kind, target_id, target_account_id, target_tenant_id, error, details"
+    )
+    # The one change that is allowed erases the address of an actor who has been destroyed.
+    not_erasing = (
+        "NEW.address != '' OR NOT EXISTS (SELECT 1 FROM audit_events WHERE action = 'destroy'"
+        " AND target_kind = 'DeletedAccount' AND target_account_id = OLD.actor_id)"
+    )
     if op.get_bind().dialect.name == "sqlite":
         # INSERT OR REPLACE removes a row without running the trigger on DELETE.
         replacing = "WHEN EXISTS (SELECT 1 FROM audit_events WHERE id = NEW.id)"
-        for verb, condition in ("update", ""), ("delete", ""), ("insert", replacing):
+        for name, verb, condition in (
+            ("update", f"UPDATE OF {fixed}", ""),
+            ("address", "UPDATE", f"WHEN NEW.id != OLD.id OR {not_erasing}"),
+            ("delete", "DELETE", ""),
+            ("insert", "INSERT", replacing),
+        ):
             op.execute(
-                f"CREATE TRIGGER audit_events_guard_{verb} BEFORE {verb} ON audit_events"
+                f"CREATE TRIGGER audit_events_guard_{name} BEFORE {verb} ON audit_events"
                 f" {condition} BEGIN SELECT RAISE(ABORT, {refusal}); END"
             )
     else:
@@ -825,6 +840,14 @@ def _make_audit_log_append_only() -> None:
             f" AS $$ BEGIN RAISE EXCEPTION {refusal}; END $$"
         )
         op.execute(
-            "CREATE TRIGGER audit_events_guard BEFORE UPDATE OR DELETE OR TRUNCATE ON audit_events"
-            " EXECUTE FUNCTION refuse_audit_change()"
+            f"CREATE TRIGGER audit_events_guard BEFORE UPDATE OF {fixed} OR DELETE OR TRUNCATE"
+            " ON audit_events EXECUTE FUNCTION refuse_audit_change()"
+        )
+        op.execute(
+            "CREATE FUNCTION check_audit_address() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+            f" IF {not_erasing} THEN RAISE EXCEPTION {refusal}; END IF; RETURN NEW; END $$"
+        )
+        op.execute(
+            "CREATE TRIGGER audit_events_guard_address BEFORE UPDATE ON audit_events"
+            " FOR EACH ROW EXECUTE FUNCTION check_audit_address()"
         )

@@ -6,7 +6,7 @@ from sqlalchemy import delete, update
 from capabilities.core.wire import utc_date
 from storage.clock import DAY
 from storage.tables.directory import audit_events
-from tests.harness.archive import archive, restore
+from tests.harness.archive import archive, place_hold, restore
 from tests.harness.directory import Refused, change, destroy, find, new_tenant, new_user
 from tests.harness.jmap import error_of
 from tests.harness.messages import message
@@ -85,7 +85,8 @@ def test_the_log_is_paged_and_cannot_be_changed(server, admin):
     assert error_of(admin, f"{EVENT}/get", ids=None) == "requestTooLarge"
     assert error_of(admin, f"{EVENT}/query", filter={"colour": "red"}) == "unsupportedFilter"
     assert error_of(admin, f"{EVENT}/set") == "unknownMethod"
-    for statement in delete(audit_events), update(audit_events).values(action="nothing"):
+    changes = {"action": "nothing"}, {"address": ""}
+    for statement in delete(audit_events), *map(update(audit_events).values, changes):
         with pytest.raises(Exception, match="append-only"):
             server.write(lambda tx, s=statement: tx.execute(s).rowcount)
     assert find(admin, EVENT) == everything
@@ -99,3 +100,26 @@ def test_an_imported_item_is_logged_by_the_id_that_it_was_given(alice, admin):
     ids = admin.call("inbuxa:AuditEvent/query", filter={"targetId": id_})["ids"]
     [event] = admin.call("inbuxa:AuditEvent/get", ids=ids)["list"]
     assert event["target"]["id"] == event["outcome"]["createdId"] == id_
+
+
+def test_a_destroyed_users_address_is_erased_but_from_acts_on_a_held_account(
+    server, alice, bob, admin
+):
+    change(admin, "x:Account", alice.account_id, roles={"@type": "Admin"})
+    for user in alice, bob:
+        change(alice, "x:Account", user.account_id, description="Changed")
+    place_hold(bob)
+
+    destroy(admin, "x:Account", alice.account_id)
+    server.finish_tasks()
+
+    hers = events(admin, actorId=alice.account_id)
+    assert [(each["target"]["accountId"], each["remoteIp"]) for each in hers] == [
+        (bob.account_id, "127.0.0.1"),
+        (alice.account_id, None),
+    ]
+    assert {each["remoteIp"] for each in events(admin, actorId=admin.account_id)} == {"127.0.0.1"}
+    forging = update(audit_events).filter_by(actor_id=alice.number)
+    for values in {"address": "192.0.2.1"}, {"address": "", "action": "nothing"}:
+        with pytest.raises(Exception, match="append-only"):
+            server.write(lambda tx, v=values: tx.execute(forging.values(v)).rowcount)

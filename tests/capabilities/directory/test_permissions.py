@@ -115,12 +115,17 @@ def test_the_last_server_admin_cannot_be_removed_in_any_way(admin, alice):
         (change, *me, {"isSuspended": True}),
         (change, *me, {"credentials": {}}),
         (change, *me, {"credentials/0/expiresAt": "2020-01-01T00:00:00Z"}),
+        (change, *me, {"credentials/0/expiresAt": "2999-01-01T00:00:00Z"}),
+        (change, *me, {"credentials/0/allowedIps": {"192.0.2.0/24": True}}),
         (change, "x:Domain", home, {"isEnabled": False}),
         (change, "x:Domain", home, {"memberTenantId": tenant}),
     ]:
         assert "without an administrator" in refusal(act, admin, *attempt)["description"], attempt
 
+    change(admin, *me, {"credentials/0/allowedIps": {"127.0.0.0/8": True}})
     change(admin, ACCOUNT, alice.account_id, roles=AS_ADMIN)
+    change(admin, *me, {"credentials/0/expiresAt": "2999-01-01T00:00:00Z"})
+    assert "does not expire" in refusal(destroy, admin, ACCOUNT, alice.account_id)["description"]
     both = admin.call("x:Account/set", destroy=[admin.account_id, alice.account_id])
     assert (both["destroyed"], [*both["notDestroyed"]]) == ([admin.account_id], [alice.account_id])
     assert held_by(alice) == ADMIN

@@ -335,3 +335,17 @@ def test_a_bare_name_finds_it_in_the_default_domain(admin, alice, jmapd):
     delete(admin, alice)
     jmapd.run("user", "deleted", "restore", "alice", "--random-password")
     assert kept(admin) == []
+
+
+def test_changes_follow_a_kept_account_whose_domain_moves_to_another_tenant(admin):
+    (old, _, loser), (new, _, gainer) = (tenant(admin, f"{n}.example") for n in ("old", "new"))
+    domain = make(admin, "Domain", name="moving.example", memberTenantId=old)
+    delete(admin, carol := add(admin, "carol", domain))
+    states = {user: user.call("DeletedAccount/get")["state"] for user in (loser, gainer, admin)}
+
+    change(admin, "x:Domain", domain, memberTenantId=new)
+
+    for (user, state), how in zip(states.items(), ("destroyed", "created", "updated"), strict=True):
+        found = user.call("DeletedAccount/changes", sinceState=state)
+        assert found["created"] + found["updated"] + found["destroyed"] == [carol.account_id]
+        assert found[how]

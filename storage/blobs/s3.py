@@ -18,6 +18,8 @@ from storage.errors import Damaged, SetupError, Unavailable
 log = logging.getLogger(__name__)
 
 _OPTIONS = {"endpoint", "region"}
+_ONE_REQUEST = 5 * 1024 * 1024
+"""A stream goes as a multipart upload: three requests at least, and stray parts if it is cut."""
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 
 
@@ -48,18 +50,28 @@ class BucketStore:
 
     async def put(self, name: str, chunks: AsyncIterable[bytes]) -> None:
         failures: list[Exception] = []
+        rest, start, size = aiter(chunks), [], 0
+        async for chunk in rest:
+            start.append(chunk)
+            if (size := size + len(chunk)) > _ONE_REQUEST:
+                break
 
         async def watched() -> AsyncIterator[bytes]:
+            while start:
+                yield start.pop(0)
             # obstore would wrap the source's own error, such as a size limit, in one of its own.
             try:
-                async for chunk in chunks:
+                async for chunk in rest:
                     yield chunk
             except Exception as error:
                 failures.append(error)
                 raise
 
         try:
-            await self._bucket.put_async(name, watched(), max_concurrency=2)
+            if size > _ONE_REQUEST:
+                await self._bucket.put_async(name, watched(), max_concurrency=2)
+            else:
+                await self._bucket.put_async(name, b"".join(start), use_multipart=False)
         except Exception as error:
             if failures:
                 raise failures[0] from None

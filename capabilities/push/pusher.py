@@ -66,7 +66,7 @@ class _Pusher:
     async def run(self) -> None:
         accounts = Accounts(self._db.hub, self._changed)
         try:
-            with self._db.hub.watch(None, self._noticed):
+            with self._db.hub.watch(None, self._noticed, everywhere=True):
                 while True:
                     with suppress(Unavailable):
                         await self._refresh(accounts)
@@ -89,7 +89,6 @@ class _Pusher:
             await self._db.write(lambda tx: tx.execute(delete(table).where(_over(tx))).rowcount)
 
     def _noticed(self, _account_id: int, streams: frozenset[str] | None) -> None:
-        # The node on which a subscription or a share is made serves it at once; others follow.
         if streams and streams & {STREAM, ShareNotifications.stream}:
             self._stale.set()
 

@@ -5,11 +5,13 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import asyncpg
-from sqlalchemy import URL, Connection, Text, bindparam, func, select
+from msgspec import DecodeError, json
+from sqlalchemy import ARRAY, URL, Connection, Text, bindparam, func, select
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
@@ -24,14 +26,29 @@ log = logging.getLogger(__name__)
 _CONNECTIONS = 8
 _ATTEMPTS = 5
 _BLOCKING_SECONDS = 5
+SILENCE_SECONDS = 30
+"""After this long without a word, PostgreSQL gives a node's writes up, and a node PostgreSQL."""
+_CONNECT_SECONDS = 10
+_HEARTBEAT_SECONDS = 2
 _CHANNEL = "jmapd"
 _SCHEMA_LOCK = 0x6A6D6170_0002
-_NOTIFY = Prepared(select(func.pg_notify(_CHANNEL, bindparam("payload", type_=Text()))))
+_NOTICES = func.unnest(bindparam("notices", type_=ARRAY(Text))).column_valued()
+_NOTIFY = Prepared(select(func.pg_notify(_CHANNEL, _NOTICES)))
+_NOTICE = json.Decoder(tuple[str, int, frozenset[str]])
+"""The node that committed, the account, and its streams that changed."""
+_PLANNING = {
+    "jit": "off",
+    # A generic plan, made while a table was nearly empty, scans it whole once it has grown.
+    "plan_cache_mode": "force_custom_plan",
+    # A scan reads every account's rows, and its estimate leaves out what is stored out of line.
+    "enable_seqscan": "off",
+}
 # SQLSTATE: a serialization failure or a deadlock, and the classes for a lost connection, refused
 # credentials, a missing database, exhausted resources, one that is closed or locked, a shutdown
-# and an I/O error. 25006 is a write to a standby, as during a failover.
+# and an I/O error. 25006 is a write to a standby, as during a failover, and 25P03 a transaction
+# that was silent for too long.
 _RETRY = ("40001", "40P01")
-_TEMPORARY = ("08", "28", "3D", "53", "55", "57", "58", "25006", *_RETRY)
+_TEMPORARY = ("08", "28", "3D", "53", "55", "57", "58", "25006", "25P03", *_RETRY)
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:
@@ -47,8 +64,12 @@ def _is_temporary(error: BaseException) -> bool:
     return _state(error).startswith(_TEMPORARY) or any(isinstance(e, lost) for e in _causes(error))
 
 
+def _reason(error: BaseException) -> str:
+    return str(_causes(error)[-1]) or "it does not answer"
+
+
 def _unavailable(error: BaseException) -> Unavailable:
-    return Unavailable(f"The database cannot be used just now: {_causes(error)[-1]}")
+    return Unavailable(f"The database cannot be used just now: {_reason(error)}")
 
 
 class PostgresDatabase(Database):
@@ -56,16 +77,36 @@ class PostgresDatabase(Database):
         super().__init__(clock)
         self._dsn = url.set(drivername="postgresql").render_as_string(hide_password=False)
         self._node = secrets.token_hex(8)
-        self._writer = self._engine("READ COMMITTED", synchronous_commit="on")
+        self._connections: WeakKeyDictionary[asyncpg.Connection, object] = WeakKeyDictionary()
+        """Those of the pools, each with its event loop."""
+        # A node that loses power or its network in a unit would keep its locks for hours.
+        self._writer = self._engine(
+            "READ COMMITTED",
+            synchronous_commit="on",
+            idle_in_transaction_session_timeout=f"{SILENCE_SECONDS}s",
+        )
         self._reader = self._engine("REPEATABLE READ", default_transaction_read_only="on")
         self._writing: set[asyncio.Task[Any]] = set()
 
+    async def _connect(self, **settings: str) -> asyncpg.Connection:
+        # PostgreSQL's limit on idle transactions covers neither readers nor half a statement.
+        settings |= {
+            "tcp_keepalives_idle": f"{SILENCE_SECONDS // 3}s",
+            "tcp_keepalives_interval": f"{SILENCE_SECONDS // 3}s",
+            "tcp_keepalives_count": "2",
+            "tcp_user_timeout": f"{SILENCE_SECONDS}s",
+        }
+        return await asyncpg.connect(self._dsn, timeout=_CONNECT_SECONDS, server_settings=settings)
+
     def _engine(self, isolation: str, **settings: str) -> AsyncEngine:
-        # A generic plan, made while a table was nearly empty, scans it whole once it has grown.
-        settings |= {"jit": "off", "plan_cache_mode": "force_custom_plan"}
+        async def connect() -> asyncpg.Connection:
+            connection = await self._connect(**_PLANNING, **settings)
+            self._connections[connection] = asyncio.get_running_loop()
+            return connection
+
         return create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=lambda: asyncpg.connect(self._dsn, server_settings=settings),
+            async_creator=connect,
             isolation_level=isolation,
             pool_size=_CONNECTIONS,
             max_overflow=0,
@@ -131,8 +172,9 @@ class PostgresDatabase(Database):
             tx = Tx(connection, self.clock.now())
             result = unit(tx)
             tx.flush()
-            for account_id in tx.changed:
-                tx.rows(_NOTIFY, payload=f"{self._node} {account_id}")
+            if tx.changed:
+                notices = [json.encode([self._node, *each]).decode() for each in tx.changed.items()]
+                tx.rows(_NOTIFY, notices=notices)
             return tx, result
 
         async def commit() -> T:
@@ -168,24 +210,35 @@ class PostgresDatabase(Database):
             except Exception as error:
                 if not _is_temporary(error):
                     raise
-                log.warning("Not hearing of other nodes' changes: %s", error)
+                log.warning("Not hearing of other nodes' changes: %s", _reason(error))
                 await asyncio.sleep(1)
 
-    async def _listen(self) -> None:
-        def heard(_connection: object, _pid: int, _channel: str, payload: str) -> None:
-            node, account_id = payload.split()
+    def _heard(self, _connection: object, _pid: int, _channel: str, payload: str) -> None:
+        # Anyone who can connect to the database can send a notice.
+        with suppress(DecodeError):
+            node, account_id, streams = _NOTICE.decode(payload)
             if node != self._node:
-                self.hub.announce(int(account_id))
+                self.hub.announce(account_id, streams, is_ours=False)
 
-        async with AsyncExitStack() as stack:
-            connection = await asyncpg.connect(self._dsn)
-            stack.callback(connection.terminate)
-            await connection.add_listener(_CHANNEL, heard)
+    async def _listen(self) -> None:
+        connection = await self._connect()
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS):
+                await connection.add_listener(_CHANNEL, self._heard)
             for account_id in self.hub.watched():
-                self.hub.announce(account_id)
+                self.hub.announce(account_id, is_ours=False)
             while True:
-                await asyncio.sleep(2)
-                await connection.execute("SELECT 1", timeout=10)
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+                await connection.execute("SELECT 1", timeout=SILENCE_SECONDS)
+        except TimeoutError:
+            # Its host or the network is gone. Units that wait for an answer would fill the pools
+            # for as long as TCP tries, even once the name leads to a standby.
+            for pooled, loop in list(self._connections.items()):
+                if loop is asyncio.get_running_loop():
+                    pooled.terminate()
+            raise
+        finally:
+            connection.terminate()
 
     async def close(self) -> None:
         await asyncio.gather(*self._writing, return_exceptions=True)

@@ -1,14 +1,13 @@
 """Fixtures for every test. One that uses `server` runs on SQLite and again on PostgreSQL."""
 
 import logging
-import random
 import shutil
-import urllib.request
 
 import pytest
 
 from jmapd.config import Config
 from storage.clock import DAY
+from tests.harness.bucket import empty_bucket
 from tests.harness.outside import database
 from tests.harness.process import InProcess
 from tests.harness.server import TestServer
@@ -102,23 +101,7 @@ def jmapd(server):
 
 
 @pytest.fixture
-def bucket(monkeypatch):
+def bucket():
     """The URL of an empty bucket on loopback, and a function that lists its objects."""
-    from moto.server import ThreadedMotoServer
-    from obstore.store import S3Store
-
-    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
-        monkeypatch.setenv(name, "dummy")
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    endpoint = "http://{}:{}".format(*moto.get_host_and_port())
-    name = f"mail{random.SystemRandom().getrandbits(32)}"
-    urllib.request.urlopen(urllib.request.Request(f"{endpoint}/{name}", method="PUT")).close()
-    store = S3Store(name, endpoint=endpoint, client_options={"allow_http": True})
-
-    def contents():
-        return {o["path"]: bytes(store.get(o["path"]).bytes()) for o in store.list().collect()}
-
-    yield f"s3://{name}/jmapd?endpoint={endpoint}&region=us-east-1", contents, moto
-    moto.stop()
+    with empty_bucket() as made:
+        yield made

@@ -18,9 +18,11 @@ from jmapd.values import (
     parse_size,
     parse_switch,
 )
+from storage.clock import HOUR, SECOND
 from storage.space import DEFAULT_RESERVE
 
 CONFIG_FILE = "jmapd.toml"
+MAX_WORKERS = 64
 
 
 class Form(NamedTuple):
@@ -42,6 +44,18 @@ def _limit(text: str) -> int:
     if not (count := parse_count(text)):
         raise ValueError("write a number above 0")
     return count
+
+
+def _workers(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,4}", text) or not 1 <= int(text) <= MAX_WORKERS:
+        raise ValueError(f"write a number from 1 to {MAX_WORKERS}")
+    return int(text)
+
+
+def _patience(text: str) -> int:
+    if (length := parse_duration(text)) > HOUR:
+        raise ValueError("write a duration of at most an hour, like 20s")
+    return length
 
 
 def _ip_address(text: str) -> str:
@@ -84,6 +98,15 @@ def _networks(text: str) -> tuple[str, ...]:
     raise ValueError("write IP addresses or networks, like 127.0.0.1,10.0.0.0/8")
 
 
+def _port_names(text: str) -> tuple[str, ...]:
+    if text.lower() == "all":
+        return ()
+    known = [name for name in PORTS if name != "metrics"]
+    if not (names := _items(text.lower())) or not set(names) <= set(known):
+        raise ValueError(f"write all, or some of {', '.join(known)}")
+    return tuple(names)
+
+
 def _origins(text: str) -> tuple[str, ...]:
     return tuple(item if item == "*" else _web_address(item) for item in _items(text))
 
@@ -100,6 +123,12 @@ def _log_level(text: str) -> str:
     if (level := text.lower()) not in ("debug", "info", "warning", "error"):
         raise ValueError("write debug, info, warning or error")
     return level
+
+
+def _log_format(text: str) -> str:
+    if (form := text.lower()) not in ("text", "json"):
+        raise ValueError("write text or json")
+    return form
 
 
 def _path(text: str) -> Path:
@@ -144,7 +173,12 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         "How long deleted things are kept, where no retention was ever stored.",
     ] = None
 
-    listen: Annotated[str, _IP, "Where every listener but LMTP binds."] = "127.0.0.1"
+    workers: Annotated[int, Form("N", _workers), "How many processes serve the ports."] = 1
+    stop_timeout: Annotated[
+        int, Form("DURATION", _patience), "How long a stop waits for what is in flight."
+    ] = 20 * SECOND
+
+    listen: Annotated[str, _IP, "Where the listeners bind, but for LMTP and metrics."] = "127.0.0.1"
     lmtp_listen: Annotated[str, _IP, "Where LMTP binds. It trusts whoever connects."] = "127.0.0.1"
     any_ports: Annotated[bool, SWITCH, "Let the system choose every port that is on."] = False
     http_port: Annotated[int | None, _PORT, "JMAP over HTTP."] = 8080
@@ -158,6 +192,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     pop3_port: Annotated[int | None, _PORT, "POP3 with STLS."] = 1110
     pop3s_port: Annotated[int | None, _PORT, "POP3 over TLS."] = 1995
     managesieve_port: Annotated[int | None, _PORT, "ManageSieve with STARTTLS."] = 4190
+    metrics_port: Annotated[int | None, _PORT, "Metrics and health, with no sign-in."] = None
+    metrics_listen: Annotated[str, _IP, "Where that port binds."] = "127.0.0.1"
     tls_certificate: Annotated[Path | None, _FILE, "The certificate and its chain, in PEM."] = None
     tls_key: Annotated[Path | None, _FILE, "Its key, if that is a file of its own."] = None
 
@@ -166,6 +202,12 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ] = None
     trusted_proxies: Annotated[
         tuple[str, ...], Form("NETWORKS", _networks), "Proxies whose forwarding fields count."
+    ] = ()
+    proxy_protocol: Annotated[
+        tuple[str, ...], Form("NETWORKS", _networks), "Proxies that send a PROXY header first."
+    ] = ()
+    proxy_protocol_ports: Annotated[
+        tuple[str, ...], Form("NAMES", _port_names), "The ports on which they do, if not all."
     ] = ()
     cors_origins: Annotated[
         tuple[str, ...], Form("ORIGINS", _origins), "Web pages that may call JMAP, or off."
@@ -193,6 +235,9 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         Path | None, _FILE, "A script to run before each user's, in place of the spam rule."
     ] = None
     log_level: Annotated[str, Form("LEVEL", _log_level), "debug, info, warning or error."] = "info"
+    log_format: Annotated[str, Form("FORMAT", _log_format), "text, or json for JSON lines."] = (
+        "text"
+    )
     file: Path | None = None
     """What --config named. It is no setting itself."""
 
@@ -228,3 +273,4 @@ SETTINGS = {
     for field in msgspec.structs.fields(Config)
     if field.name != "file"
 }
+PORTS = [name.removesuffix("_port") for name in SETTINGS if name.endswith("_port")]

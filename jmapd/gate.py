@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections import Counter
+from collections.abc import Iterable
 
 from capabilities.accounts.throttle import network_of
 
@@ -13,6 +14,19 @@ class TooManyConnections(Exception):
 def is_loopback(address: str) -> bool:
     ip = ipaddress.ip_address(address)
     return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+
+
+def unmapped(address: str) -> str:
+    """A socket for both families writes an IPv4 address as ::ffff:192.0.2.1."""
+    return address.removeprefix("::ffff:") if "." in address else address
+
+
+class Networks:
+    def __init__(self, networks: Iterable[str]) -> None:
+        self._networks = [ipaddress.ip_network(each, strict=False) for each in networks]
+
+    def __contains__(self, address: str) -> bool:
+        return any(ipaddress.ip_address(address) in network for network in self._networks)
 
 
 class Gate:

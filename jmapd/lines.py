@@ -2,15 +2,13 @@
 
 import asyncio
 import logging
-import socket
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
 from capabilities.accounts.standing import ENDED
-from jmapd.accepting import accepting
-from jmapd.front import Front
+from jmapd.front import Guest, Protocol
 from jmapd.sasl import Door
 
 log = logging.getLogger(__name__)
@@ -27,13 +25,20 @@ class Hangup(Exception):
     """The connection cannot go on. The text, if there is any, is for the client."""
 
 
+def door_of(guest: Guest) -> Door:
+    assert guest.ticket
+    return Door(guest.front, guest.ticket, guest.protocol, guest.address, secure=guest.is_secure)
+
+
 class Lines(asyncio.Protocol):
     """One connection. Whatever waits on the client raises Hangup if it leaves or stalls."""
 
     door: Door
 
-    def __init__(self, front: Front) -> None:
-        self.front = front
+    def __init__(self, guest: Guest) -> None:
+        self.front = guest.front
+        self._guest = guest
+        self._has_answered = False
         self._transport: asyncio.Transport
         self._buffer = bytearray()
         self._stirred = asyncio.Event()
@@ -74,12 +79,17 @@ class Lines(asyncio.Protocol):
     async def read_line(self) -> bytes:
         """The next line, without its CRLF or LF."""
         self._taken += 1
+        # A command lasts from its first line until a line is asked for after an answer.
+        if self._has_answered:
+            self._has_answered = False
+            self._guest.end()
         if self._taken % _TURN == 0:
             await asyncio.sleep(0)
         while (end := self._buffer.find(b"\n", 0, MAX_LINE)) < 0:
             if len(self._buffer) >= MAX_LINE:
                 raise Hangup(f"A line has at most {MAX_LINE} bytes")
             await self._more()
+        self._guest.begin()
         return self._take(end + 1)[:-1].removesuffix(b"\r")
 
     async def read_exactly(self, size: int) -> bytes:
@@ -91,6 +101,7 @@ class Lines(asyncio.Protocol):
         return bytes(data)
 
     async def send(self, data: bytes) -> None:
+        self._has_answered = True
         while not self._transport.is_closing():
             if self._has_room:
                 return self._transport.write(data)
@@ -101,15 +112,11 @@ class Lines(asyncio.Protocol):
         """Answer the command and negotiate. What was sent after it in the clear is dropped."""
         await self.send(go_ahead)
         self._buffer.clear()
-        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout_at(self._sign_in_by):
-                secured = await loop.start_tls(
-                    self._transport, self, self.front.tls, server_side=True
-                )
+                self._transport = await self._guest.start_tls(self._transport, self)
         except OSError:
             raise Hangup from None
-        self._transport = cast(asyncio.Transport, secured)
         self._has_room = self.door.secure = True
 
     def close(self, farewell: bytes = b"") -> None:
@@ -153,24 +160,17 @@ class LineService:
     tls_port: str | None = None
     """The name of the port on which TLS starts at once."""
 
-    def listen(
-        self, front: Front, sockets: Mapping[str, socket.socket]
-    ) -> AbstractAsyncContextManager[None]:
-        return accepting(
-            front,
-            sockets,
-            name=self.name,
-            tls_port=self.tls_port,
-            connect=lambda: Lines(front),
-            serve=self._serve,
-            farewell=self.farewell,
-        )
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol(self.name, self.tls_port, lambda _: nullcontext(self._serve), self.farewell)
 
-    async def _serve(self, lines: Lines, door: Door) -> None:
-        lines.door = door
+    async def _serve(self, guest: Guest) -> None:
+        await guest.connect(lines := Lines(guest))
+        lines.door = door = door_of(guest)
         reason = "The server is shutting down"
         try:
-            await self.session(lines)
+            with closing(door):
+                await self.session(lines)
             reason = ""
         except Hangup as hangup:
             reason = str(hangup)

@@ -1,6 +1,8 @@
 """The server's certificate: the operator's, or a self-signed one for a first try."""
 
+import asyncio
 import ipaddress
+import logging
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,21 +13,60 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from jmapd.config import Config
+from jmapd.monitoring.events import event
 from storage.durable import create_file
 from storage.errors import SetupError
 
 SELF_SIGNED = "self-signed.crt"
 _SELF_SIGNED_KEY = "self-signed.key"
+WATCH_SECONDS = 2.0
+
+
+class Certificate:
+    """The context for new connections. Those that are open keep the one that they began with."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._tried = self._marks()
+        self.context = server_context(config)
+
+    def reload(self) -> None:
+        # A new context: one that is loaded again would keep an RSA key beside a new ECDSA one.
+        self._tried = self._marks()
+        try:
+            self.context = server_context(self._config)
+        except (SetupError, OSError) as error:
+            event(
+                "certificate_refused", f"The old certificate stays in use. {error}", logging.ERROR
+            )
+        else:
+            expires = self.expiry().isoformat()
+            event("certificate_reloaded", "Reloaded the certificate", expires=expires)
+
+    async def follow(self) -> None:
+        """Reload when the files have changed, and then stayed as they are: a renewal writes two."""
+        before = self._tried
+        while self._config.tls_certificate:
+            await asyncio.sleep(WATCH_SECONDS)
+            marks = self._marks()
+            if marks == before and marks != self._tried:
+                self.reload()
+            before = marks
+
+    def expiry(self) -> datetime:
+        return x509.load_pem_x509_certificate(certificate_in_use(self.context)).not_valid_after_utc
+
+    def _marks(self) -> list[tuple[int, ...]]:
+        """What changes when a file is written, replaced or made readable, or a link is moved."""
+        marks: list[tuple[int, ...]] = []
+        for path in filter(None, (self._config.tls_certificate, self._config.tls_key)):
+            with suppress(OSError):
+                found = path.stat()
+                marks.append((found.st_ino, found.st_size, found.st_ctime_ns))
+        return marks
 
 
 def server_context(config: Config) -> ssl.SSLContext:
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    load_certificate(context, config)
-    return context
-
-
-def load_certificate(context: ssl.SSLContext, config: Config) -> None:
-    """Call it again after a renewal: connections made from then on get the new certificate."""
     certificate, key = config.tls_certificate, config.tls_key
     if certificate is None:
         if key is not None:
@@ -34,15 +75,15 @@ def load_certificate(context: ssl.SSLContext, config: Config) -> None:
         if not certificate.exists():
             for path, pem in zip((key, certificate), _self_sign(config.hostname), strict=True):
                 create_file(path, pem)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        # A pair that does not match must not replace half of the one in use.
-        for each in ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), context:
-            each.load_cert_chain(certificate, key, password=b"")
+        context.load_cert_chain(certificate, key, password=b"")
     except OSError as error:
         raise SetupError(
             f"Cannot use the certificate {certificate} with the key {key or certificate}: "
             f"{error.strerror}. Both are PEM files, and the key has no passphrase."
         ) from None
+    return context
 
 
 def certificate_files(config: Config) -> dict[str, Callable[[], bytes]]:

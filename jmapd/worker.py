@@ -6,7 +6,8 @@ from collections import Counter
 from contextlib import suppress
 
 from capabilities.services import Services
-from capabilities.submission.outbox import SEND_CONNECTED
+from capabilities.submission.outbox import RELAY, SEND_CONNECTED
+from jmapd.monitoring.counters import ATTEMPTS, Counters
 from storage import tasks
 from storage.clock import SECOND
 from storage.errors import Refusal, Unavailable
@@ -22,7 +23,9 @@ _RENEW_SECONDS = tasks.LEASE / SECOND / 3
 
 
 class Worker:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, counters: Counters) -> None:
+        self._counters = counters
+        self._is_stopping = False
         self._services = services
         self._db = services.store.db
         self._handlers = services.registry.tasks
@@ -52,9 +55,18 @@ class Worker:
             await asyncio.wait(self._running)
             await self._start_due()
 
+    async def finish_sends(self, seconds: float) -> None:
+        """Take no more tasks, and wait for the mail that is on its way out.
+
+        A send that is cut short may be made twice. Any other task goes on where it was.
+        """
+        self._is_stopping = True
+        if sends := [each for each, its in self._running.items() if its in (RELAY, SEND_CONNECTED)]:
+            await asyncio.wait(sends, timeout=seconds)
+
     async def _start_due(self) -> None:
         async with self._claiming:
-            while topics := self._topics_with_room():
+            while not self._is_stopping and (topics := self._topics_with_room()):
                 due = await self._db.read(tasks.next_due, topics)
                 if due is None or due > self._db.clock.now():
                     return
@@ -93,12 +105,14 @@ class Worker:
     async def _conclude(self, task: tasks.Task, error: BaseException | None) -> None:
         if error is None:
             await self._db.write(tasks.finish, task)
-            return
+            return self._counters.add(ATTEMPTS, "done")
         if isinstance(error, tasks.GiveUp | Refusal | Unavailable):
             reason = str(error)
-            log.warning("Task %s (%s): %s", task.id, task.topic, reason)
+            log.warning("Task %s (%s): %s", task.id, task.topic, error)
         else:
             reason = "The server's log has the cause"
             log.error("Task %s (%s) failed", task.id, task.topic, exc_info=error)
         retry = not isinstance(error, tasks.GiveUp | Refusal)
+        is_over = not retry or task.attempts + 1 >= tasks.MAX_ATTEMPTS
+        self._counters.add(ATTEMPTS, "failed" if is_over else "retry")
         await self._db.write(tasks.fail, task, reason, retry=retry)

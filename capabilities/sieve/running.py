@@ -70,7 +70,8 @@ async def run_scripts(
         try:
             verdict = await _evaluate(store, scripts, situation, *message)
             if verdict.error:
-                log.warning("A script of account %d failed: %s", account_id, verdict.error)
+                # The error can quote the script, and the message.
+                log.warning("A script of account %d failed", account_id)
             try:
                 return await act(verdict)
             except NotRedirected as refusal:

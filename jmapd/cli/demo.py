@@ -17,10 +17,13 @@ from capabilities.core.sizes import show_size
 from jmapd.cli.accidents import cause_accidents
 from jmapd.cli.command import current_operator
 from jmapd.cli.output import print_table, say, suggestion
-from jmapd.cli.serve import listeners, prepare_process, stop_signal
+from jmapd.cli.serve import listeners
 from jmapd.cli.tour import Tour
 from jmapd.config import Config
+from jmapd.monitoring.counters import Counters
+from jmapd.monitoring.logs import start_logging
 from jmapd.opening import open_services
+from jmapd.process import prepare_process, stop_signal
 from jmapd.server import serving
 from jmapd.values import counted
 from storage.clock import DAY
@@ -47,7 +50,8 @@ def demo(
     with ExitStack() as stack:
         folder = data or stack.enter_context(tempfile.TemporaryDirectory(prefix="jmapd-demo-"))
         config = Config(data=Path(folder).absolute(), any_ports=True, log_level="warning")
-        prepare_process(config)
+        prepare_process()
+        start_logging(config, Counters())
         uvloop.run(_demo(config, stay))
 
 

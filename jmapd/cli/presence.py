@@ -10,7 +10,7 @@ from pathlib import Path
 import orjson
 
 from jmapd.cli.output import warn
-from jmapd.server import ENDPOINTS_FILE
+from jmapd.ports import ENDPOINTS_FILE
 from storage.durable import make_folder
 
 Announce = Callable[[Mapping[str, str | int]], None]

@@ -3,10 +3,10 @@
 import asyncio
 import gc
 import logging
-import resource
 import signal
-import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 
 import typer
 import uvloop
@@ -23,10 +23,15 @@ from jmapd.cli.presence import Announce, presence
 from jmapd.cli.retention import in_force
 from jmapd.cli.settings import misspelled_variables
 from jmapd.config import SETTINGS, Config
-from jmapd.front import Front
-from jmapd.server import Server, serving
-from jmapd.tls import SELF_SIGNED, load_certificate
-from storage.errors import Refusal, SetupError
+from jmapd.monitoring.counters import Counters
+from jmapd.monitoring.events import event
+from jmapd.monitoring.logs import flush_log, start_logging
+from jmapd.ports import Endpoints, Sockets, bound_ports, endpoints_of, host_of, published
+from jmapd.process import exit_within, longest_stop, notify, prepare_process, stop_signal
+from jmapd.server import Server, serving, serving_on
+from jmapd.supervisor import Report, Supervisor
+from jmapd.tls import SELF_SIGNED
+from storage.errors import Damaged, Refusal, SetupError, Unavailable
 from storage.settings import item_retention
 
 log = logging.getLogger(__name__)
@@ -47,44 +52,102 @@ def serve(config: Config) -> None:
         parse_address(config.admin)
     except Refusal as refusal:
         raise SetupError(f"Invalid setting admin: {refusal}") from None
+    if config.proxy_protocol_ports and not config.proxy_protocol:
+        raise SetupError("proxy_protocol_ports is set, but proxy_protocol names no proxy")
     for variable, near in misspelled_variables():
         warn(f"{variable} is no setting, and is ignored. Did you mean {near}?")
-    prepare_process(config)
+    prepare_process()
+    counters = Counters(config.workers)
+    start_logging(config, counters, forks=config.workers > 1)
     with presence(config.data) as announce:
-        uvloop.run(_serve(config, announce))
+        if config.workers == 1:
+            uvloop.run(_serve_alone(config, counters, announce))
+        elif not _supervise(config, counters, announce):
+            event("stop_failed", "A worker did not stop in good order", logging.ERROR)
+            raise typer.Exit(1)
+    event("stopped", "Stopped")
 
 
-async def _serve(config: Config, announce: Announce) -> None:
+async def _serve_alone(config: Config, counters: Counters, announce: Announce) -> None:
     stopping = stop_signal()
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGHUP, lambda: None)
-    async with open_located(config, migrate=True) as services:
-        db = services.store.db
-        if config.keep_deleted is not None:
-            await db.write(seed_retention, current_operator(), config.keep_deleted)
-        # Shown before anything else can fail, since it is shown only once.
-        await _first_admin(services, config.admin)
-        async with serving(services, config) as server:
-            loop.add_signal_handler(signal.SIGHUP, _reload, server.front)
-            announce(server.endpoints)
-            say(
-                *listeners(server),
-                f"Nothing can be read without the master key: {master_key_file(config.data)}",
-                "  Keep a copy:  " + suggestion("keys export FILE", config.data),
-                *in_force(await db.read(read_retention)),
-            )
-            if await db.read(item_retention) is None:
-                say("  Keep deleted mail:  " + suggestion("retention set --items 30d", config.data))
-            say(
-                "Sign in over JMAP or IMAP with an address and its password.",
-                *([f"  Web pages:   {server.pages}"] if server.pages else []),
-                "  Add a user:  " + suggestion("user add alice@example.org", config.data),
-                "  Locked out?  " + suggestion("user passwd ADDRESS", config.data),
-                "jmapd is ready.",
-            )
-            gc.freeze()
-            await stopping.wait()
-    log.info("Stopped")
+    async with _opened(config, is_first=True) as services:  # noqa: SIM117
+        async with serving(services, config, counters) as server:
+            _reload_on_signal(server)
+            _started(config, announce, server.endpoints, await _welcome(server))
+            await _until(stopping, config)
+            _stopping()
+
+
+def _supervise(config: Config, counters: Counters, announce: Announce) -> bool:
+    """Say whether the workers stopped in good order."""
+    with ExitStack() as stack:
+        sockets = stack.enter_context(bound_ports(config))
+        work = partial(_work, config, counters, sockets)
+        supervisor = stack.enter_context(Supervisor(config.workers, counters, work))
+        # Or a worker's first collection would copy every page that it shares with the others.
+        gc.freeze()
+        try:
+            if welcome := supervisor.start():
+                with published(config.data, endpoints := endpoints_of(sockets)):
+                    _started(config, announce, endpoints, welcome)
+                    supervisor.watch()
+            _stopping()
+        finally:
+            # A port refuses connections only once every process has closed it.
+            for each in sockets.values():
+                each.close()
+            is_clean = supervisor.stop(longest_stop(config) + 2)
+        return is_clean
+
+
+def _work(
+    config: Config,
+    counters: Counters,
+    sockets: Sockets,
+    number: int,
+    is_first: bool,
+    report: Report,
+) -> None:
+    is_up = False
+
+    async def serve_as_one_of_many() -> None:
+        nonlocal is_up
+        stopping = stop_signal()
+        async with (
+            _opened(config, is_first=is_first) as services,
+            # Two workers that followed the search queue would each do all of its work.
+            serving_on(services, config, sockets, counters, indexes=number == 0) as server,
+        ):
+            _reload_on_signal(server)
+            report(await _welcome(server))
+            is_up = True
+            await _until(stopping, config)
+
+    start_logging(config, counters)
+    try:
+        uvloop.run(serve_as_one_of_many())
+    except Exception as error:
+        if not is_up and isinstance(error, SetupError | Refusal | Unavailable | Damaged | OSError):
+            report(SetupError(str(error)))
+        else:
+            log.exception("A worker failed")
+        raise SystemExit(1) from None
+    finally:
+        flush_log()
+
+
+@asynccontextmanager
+async def _opened(config: Config, *, is_first: bool) -> AsyncIterator[Services]:
+    """Only the first process of a server sets up or migrates."""
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
+    async with open_located(config, migrate=is_first, set_up=is_first) as services:
+        if is_first:
+            if config.keep_deleted is not None:
+                db = services.store.db
+                await db.write(seed_retention, current_operator(), config.keep_deleted)
+            # Shown before anything else can fail, since it is shown only once.
+            await _first_admin(services, config.admin)
+        yield services
 
 
 async def _first_admin(services: Services, address: str) -> None:
@@ -96,44 +159,55 @@ async def _first_admin(services: Services, address: str) -> None:
         warn(f"There is no admin yet. {refusal}: make one with `jmapd user add --admin`.")
 
 
-def prepare_process(config: Config) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # Libraries stay at warnings: below that they log what clients send, passwords included.
-    for package in ("jmapd", "capabilities", "storage"):
-        logging.getLogger(package).setLevel(config.log_level.upper())
-    # A database thread waits this long for the GIL after every statement.
-    sys.setswitchinterval(0.001)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (hard, max(soft, 10240)):  # macOS refuses its own hard limit.
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-            break
+def _reload_on_signal(server: Server) -> None:
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, server.front.certificate.reload)
 
 
-def stop_signal() -> asyncio.Event:
-    """Set by the first SIGTERM or SIGINT."""
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    return stopping
+async def _until(stopping: asyncio.Event, config: Config) -> None:
+    gc.freeze()
+    await stopping.wait()
+    exit_within(longest_stop(config))
+
+
+def _started(config: Config, announce: Announce, endpoints: Endpoints, welcome: list[str]) -> None:
+    announce(endpoints)
+    event("started", "Started", workers=config.workers)
+    flush_log()
+    say(*welcome, "jmapd is ready.")
+    notify("READY=1")
+
+
+def _stopping() -> None:
+    event("stopping", "Stopping")
+    notify("STOPPING=1")
+
+
+async def _welcome(server: Server) -> list[str]:
+    data, db = server.front.config.data, server.front.services.store.db
+    lines = [
+        *listeners(server),
+        f"Nothing can be read without the master key: {master_key_file(data)}",
+        "  Keep a copy:  " + suggestion("keys export FILE", data),
+        *in_force(await db.read(read_retention)),
+    ]
+    if await db.read(item_retention) is None:
+        lines.append("  Keep deleted mail:  " + suggestion("retention set --items 30d", data))
+    return [
+        *lines,
+        "Sign in over JMAP or IMAP with an address and its password.",
+        *([f"  Web pages:   {server.pages}"] if server.pages else []),
+        "  Add a user:  " + suggestion("user add alice@example.org", data),
+        "  Locked out?  " + suggestion("user passwd ADDRESS", data),
+    ]
 
 
 def listeners(server: Server) -> list[str]:
     config = server.front.config
     lines = ["Listening:"]
     for name, port in server.endpoints.items():
-        host = config.lmtp_listen if name == "lmtp" else config.listen
+        host = host_of(config, name)
         where = port if name == "jmap" else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         lines.append(f"  {name:12} {where}")
     if config.tls_certificate is None:
         lines.append(f"TLS uses a self-signed certificate: {config.data / SELF_SIGNED}")
     return lines
-
-
-def _reload(front: Front) -> None:
-    try:
-        load_certificate(front.tls, front.config)
-    except SetupError as error:
-        log.error("The old certificate stays in use. %s", error)
-    else:
-        log.info("Reloaded the certificate")

@@ -55,7 +55,9 @@ async def explain_failures(request: web.Request, handler: Handler) -> web.Stream
         status = 409 if isinstance(refusal, Held) else _STATUS.get(refusal.type, 400)
         return problem(status, refusal.description, None, error=refusal.type, **refusal.details)
     except (Unavailable, Damaged) as error:
-        log.error("%s: %s", request.path, error)
+        # The route, since a path can hold the name of a user's file.
+        route = request.match_info.route.resource
+        log.error("%s: %s", route and route.canonical, error)
         if request.writer.output_size:
             # The client must not take what it has had for the whole.
             request.protocol.force_close()

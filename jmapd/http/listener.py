@@ -1,15 +1,13 @@
 """The HTTP application and its listeners."""
 
-import asyncio
-import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 
 from jmapd.dav import routes as dav
-from jmapd.front import BACKLOG, Front, Protocol
+from jmapd.front import Front, Protocol, Serve
 from jmapd.http import (
     account,
     backups,
@@ -30,8 +28,10 @@ from jmapd.http.bodies import IN_FLIGHT
 from jmapd.http.connection import Connection
 from jmapd.http.context import FRONT, PROXIES
 from jmapd.http.cors import add_cors_headers, check_origin
+from jmapd.http.measuring import measure
 from jmapd.http.proxies import Proxies
 from jmapd.http.signing_in import SELF_GUARDED, sign_in
+from jmapd.monitoring import listener as monitoring
 from jmapd.web import routes as pages
 
 ROUTES = [
@@ -45,40 +45,35 @@ ROUTES = [
     *files.routes,
     *holds.routes,
     *jmap.routes,
+    *monitoring.routes,
     *sends.routes,
     *tokens.routes,
     *websocket.routes,
 ]
 
-_GRACE_SECONDS = 5
-_HANDSHAKE_SECONDS = 10
-
 
 @asynccontextmanager
-async def listen(front: Front, sockets: Mapping[str, socket.socket]) -> AsyncIterator[None]:
-    app = web.Application(middlewares=[explain_failures, check_origin, sign_in])
+async def _open(front: Front) -> AsyncIterator[Serve]:
+    app = web.Application(middlewares=[measure, explain_failures, check_origin, sign_in])
     app.on_response_prepare.append(add_cors_headers)
-    proxies = app[PROXIES] = Proxies(front.config.trusted_proxies)
+    app[PROXIES] = Proxies(front.config.trusted_proxies)
     app[FRONT] = front
     app[IN_FLIGHT] = Counter()
     app.add_routes([*ROUTES, *dav.ROUTES, *pages.ROUTES])
     app[SELF_GUARDED] = {route.handler for route in pages.ROUTES}
-    runner = web.AppRunner(app, shutdown_timeout=_GRACE_SECONDS)
+    runner = web.AppRunner(app)
     await runner.setup()
     server = runner.server
     assert server is not None
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(runner.cleanup)
-        for name, bound in sockets.items():
-            listener = await asyncio.get_running_loop().create_server(
-                lambda: Connection(server, front.gate, proxies),
-                sock=bound,
-                ssl=front.tls if name == "https" else None,
-                ssl_handshake_timeout=_HANDSHAKE_SECONDS if name == "https" else None,
-                backlog=BACKLOG,
-            )
-            stack.callback(listener.close)
-        yield
+    try:
+        yield lambda guest: Connection(server, guest).serve()
+    finally:
+        await runner.cleanup()
 
 
-PROTOCOL = Protocol(("http", "https"), listen)
+def _crowded(why: str) -> bytes:
+    head = "HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Type: text/plain"
+    return f"{head}\r\n\r\n{why}\n".encode()
+
+
+PROTOCOL = Protocol("http", "https", _open, _crowded)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from jmapd.gate import Networks
+from jmapd.http.connection import connection_of
+
 _UNKNOWN = "0.0.0.0"
 _WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([\d.]+):\d+")
 
@@ -35,22 +38,19 @@ def _forwarded(request: web.Request, name: str) -> list[str]:
 
 class Proxies:
     def __init__(self, networks: Iterable[str]) -> None:
-        self._networks = [ipaddress.ip_network(each, strict=False) for each in networks]
-
-    def trusts(self, address: str) -> bool:
-        ip = _parse(address) if self._networks else None
-        return ip is not None and any(ip in network for network in self._networks)
+        self._trusted = Networks(networks)
 
     def client_of(self, request: web.Request) -> Client:
-        address = request.remote or _UNKNOWN
-        if not self.trusts(address):
-            return Client(address, request.scheme, request.host)
+        guest = connection_of(request).guest
+        address, scheme = guest.address, "https" if guest.is_secure else "http"
+        if address not in self._trusted:
+            return Client(address, scheme, request.host)
         # Each proxy appends its own peer. What stands before the first stranger, they wrote.
         hops = _forwarded(request, "For")
-        while hops and self.trusts(address):
+        while hops and address in self._trusted:
             address = str(_parse(hops.pop()) or _UNKNOWN)
             if address == _UNKNOWN:
                 break
-        [scheme, *_] = _forwarded(request, "Proto") or [request.scheme]
+        [scheme, *_] = _forwarded(request, "Proto") or [scheme]
         [host, *_] = _forwarded(request, "Host") or [request.host]
         return Client(address, "https" if scheme.lower() in ("https", "wss") else "http", host)

@@ -14,7 +14,7 @@ from jmapd.http.connection import connection_of
 from jmapd.http.context import ACTOR, client_of, services_of
 from storage.actor import Actor
 
-PUBLIC = {"/.well-known/jmap", "/.well-known/caldav", "/.well-known/carddav"}
+PUBLIC = {"/.well-known/jmap", "/.well-known/caldav", "/.well-known/carddav", "/healthz", "/readyz"}
 SELF_GUARDED: web.AppKey[set[object]] = web.AppKey("self_guarded")
 """The handlers of the web pages, which sign in by cookie."""
 

@@ -1,6 +1,7 @@
 """JMAP over WebSocket, RFC 8887. A connection's requests are answered in their order."""
 
 import asyncio
+import time
 from contextlib import closing, suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from capabilities.push.watch import Watch
 from jmapd.http.answers import problem
 from jmapd.http.bodies import taking_turn
 from jmapd.http.connection import connection_of
-from jmapd.http.context import ACTOR, services_of
+from jmapd.http.context import ACTOR, FRONT, services_of
 from jmapd.http.jmap import respond
 from storage.errors import Unavailable
 
@@ -78,12 +79,14 @@ class _Session:
                 self.close_code = WSCloseCode.UNSUPPORTED_DATA
                 return
             # As over HTTP, a request that has begun runs to its end, even if the client goes.
+            began = time.monotonic()
             work = asyncio.ensure_future(self._answer(message.data.encode()))
             try:
                 await asyncio.wait([work])
             finally:
                 if answer := await work:
                     await self._send(answer)
+            self._request.app[FRONT].counters.observe("jmap", time.monotonic() - began)
 
     async def _answer(self, text: bytes) -> Json | None:
         request_id = None

@@ -1,9 +1,10 @@
 """One client's socket, with back-pressure both ways, TLS and DEFLATE."""
 
 import asyncio
-import ssl
 import zlib
 from typing import cast
+
+from jmapd.front import Guest
 
 SILENCE_SECONDS = 31 * 60
 """RFC 9051 §5.4 asks for at least 30 minutes."""
@@ -18,7 +19,8 @@ class Disconnected(Exception):
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self) -> None:
+    def __init__(self, guest: Guest) -> None:
+        self.guest = guest
         self._transport: asyncio.Transport
         self._received = bytearray()
         self._unsent = bytearray()
@@ -138,19 +140,14 @@ class Connection(asyncio.Protocol):
             if not self._transport.is_closing():
                 self._transport.write(data)
 
-    async def start_tls(self, context: ssl.SSLContext) -> None:
+    async def start_tls(self) -> None:
         self._write()
         # RFC 9051 §6.2.1: nothing that came in the clear is run.
         self._take()
         try:
-            secured = await asyncio.get_running_loop().start_tls(
-                self._transport, self, context, server_side=True
-            )
+            self._transport = await self.guest.start_tls(self._transport, self)
         except OSError:
             raise Disconnected from None
-        if secured is None:
-            raise Disconnected
-        self._transport = secured
 
     def start_deflate(self, early: bytes) -> None:
         """RFC 4978 §3. `early` was read past the command, and is compressed already."""

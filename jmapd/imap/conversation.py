@@ -107,14 +107,20 @@ async def _until_signed_in(session: Session) -> None:
 
 async def _exchange(session: Session) -> bool:
     """Serve one command, and say whether it succeeded."""
+    guest = session.connection.guest
     with closing(Literals(session)) as literals:
         try:
             command = parse_command(await _read_frame(session, literals), utf8=session.utf8)
             _check_state(session, command)
         except _FAILURES as error:
             _refuse(session, literals.tag, error)
+            guest.end()
             return False
+        if isinstance(command, commands.Idle):
+            # It lasts as long as the client likes, so it is not timed, and no stop waits for it.
+            guest.end()
         succeeded = await _run(session, command)
+    guest.end()
     if session.connection.is_full:
         await session.connection.flush()
     return succeeded
@@ -131,8 +137,10 @@ async def _read_frame(session: Session, literals: Literals) -> Frame:
                 if not waited:
                     # A long pipeline takes turns with other clients.
                     await asyncio.sleep(0)
+                session.connection.guest.begin()
                 return frame
             case Literal() as literal:
+                session.connection.guest.begin()
                 await literals.answer(literal)
             case Chunk(data=data):
                 literals.write(data)

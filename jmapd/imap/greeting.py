@@ -130,7 +130,7 @@ async def finish(session: Session, command: Final) -> None:
     if isinstance(command, commands.Compress):
         session.connection.start_deflate(early)
     else:
-        await session.connection.start_tls(session.front.tls)
+        await session.connection.start_tls()
         session.door.secure, session.door.client = True, ""
 
 

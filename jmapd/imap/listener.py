@@ -1,37 +1,27 @@
 """The ports "imap", which offers STARTTLS, and "imaps"."""
 
-import socket
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from weakref import WeakValueDictionary
 
-from jmapd.accepting import accepting
-from jmapd.front import Front, Protocol
+from jmapd.front import Front, Guest, Protocol, Serve
 from jmapd.imap.connection import Connection
 from jmapd.imap.conversation import converse
 from jmapd.imap.session import Bye, Session
 from jmapd.imap.view import UidLists
-from jmapd.sasl import Door
+from jmapd.lines import door_of
 
 
-def _listen(
-    front: Front, sockets: Mapping[str, socket.socket]
-) -> AbstractAsyncContextManager[None]:
+@asynccontextmanager
+async def _open(front: Front) -> AsyncIterator[Serve]:
     uid_lists: UidLists = WeakValueDictionary()
 
-    async def serve(connection: Connection, door: Door) -> None:
-        with closing(connection):
+    async def serve(guest: Guest) -> None:
+        await guest.connect(connection := Connection(guest))
+        with closing(door_of(guest)) as door, closing(connection):
             await converse(Session(front, connection, door, uid_lists))
 
-    return accepting(
-        front,
-        sockets,
-        name="imap",
-        tls_port="imaps",
-        connect=Connection,
-        serve=serve,
-        farewell=lambda text: Bye(text, "LIMIT").line,
-    )
+    yield serve
 
 
-PROTOCOL = Protocol(("imap", "imaps"), _listen)
+PROTOCOL = Protocol("imap", "imaps", _open, lambda text: Bye(text, "LIMIT").line)

@@ -1,7 +1,6 @@
 """POP3, with STLS on one port and with TLS from the start on the other."""
 
-from jmapd.front import Protocol
 from jmapd.lines import LineService
 from jmapd.pop3.session import refusal, serve
 
-PROTOCOL = Protocol(("pop3", "pop3s"), LineService("pop3", serve, refusal, "pop3s").listen)
+PROTOCOL = LineService("pop3", serve, refusal, "pop3s").protocol

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from aiosmtpd.smtp import syntax
 
 from capabilities.mail.delivery import Target, deliver_as_one, deliver_to_each, find_targets
-from jmapd.front import Front
+from jmapd.front import Guest
 from jmapd.smtp.session import Session
 from storage.actor import Actor
 from storage.errors import Refusal, Unavailable
@@ -20,8 +20,8 @@ _DELIVERED = "250 2.0.0 Delivered"
 
 
 class _Inbound(Session):
-    def __init__(self, front: Front, sessions: set[Session]) -> None:
-        super().__init__(front, sessions)
+    def __init__(self, guest: Guest) -> None:
+        super().__init__(guest)
         self._targets: list[list[Target]] = []
 
     async def check_sender(self, sender: str) -> None:
@@ -32,6 +32,9 @@ class _Inbound(Session):
         targets = await store.db.glance(find_targets, address, size)
         store.space.require(size)
         self._targets.append(targets)
+
+    def accounts(self) -> list[list[int]]:
+        return [[target.account_id for target in each] for each in self._targets]
 
     def trace(self) -> bytes:
         return f"Return-Path: <{self.sender()}>\r\n".encode() + super().trace()

@@ -6,6 +6,7 @@
 import asyncio
 import logging
 import re
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, cast
@@ -14,8 +15,8 @@ from aiosmtpd.smtp import SMTP, Envelope, syntax
 from aiosmtpd.smtp import Session as Greeting
 
 from capabilities.core.limits import MAX_MESSAGE_SIZE
-from jmapd.front import Front
-from jmapd.gate import Ticket, TooManyConnections
+from jmapd.front import Guest
+from jmapd.monitoring.events import note_delivery
 from jmapd.smtp.data import DataDecoder, count_hops, received_field
 from storage.errors import NoSpace, Refusal, Unavailable
 from storage.spool import Source, Spool, mapped
@@ -27,12 +28,15 @@ logging.getLogger("mail.log").disabled = True
 MAX_RECIPIENTS = 1000
 MAX_HOPS = 100
 """RFC 5321 §6.3."""
+SILENCE_SECONDS = 300.0
+"""RFC 5321 §4.5.3.2.7. For a stranger it is a time without progress, which NOOP is not."""
 
 _MAX_COMMAND = 12288
 """RFC 4954 §4."""
 _READ = 256 * 1024
 _HELD_REPLIES = 64
-_HANDSHAKE_SECONDS = 30
+_PROGRESS_BYTES = 64 * 1024
+_STOPPING = "421 4.3.2 The server is stopping"
 _GRACE_SECONDS = 5
 
 _NEVER = r"\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff"
@@ -86,7 +90,8 @@ class Session(SMTP):
     envelope: Envelope
     session: Greeting
 
-    def __init__(self, front: Front, sessions: set["Session"]) -> None:
+    def __init__(self, guest: Guest) -> None:
+        front = guest.front
         self.command_size_limits = defaultdict(lambda: _MAX_COMMAND)
         super().__init__(
             self,
@@ -98,13 +103,13 @@ class Session(SMTP):
             loop=asyncio.get_running_loop(),
         )
         self.front = front
-        self.address = ""
-        self.is_encrypted = False
-        self.ticket: Ticket | None = None
-        self._sessions = sessions
+        self.guest = guest
+        self.address = guest.address
+        self.is_encrypted = guest.is_secure
         self._replies: list[bytes] = []
         self._is_storing = False
         self._farewell: str | None = None
+        self._is_leaving = False
 
     async def check_sender(self, sender: str) -> None:
         """The address is empty for a bounce."""
@@ -114,6 +119,10 @@ class Session(SMTP):
 
     async def accept(self, message: Source) -> Sequence[str]:
         """Make the message durable, and return the replies."""
+        raise NotImplementedError
+
+    def accounts(self) -> list[list[int]]:
+        """For the log: those of each recipient, or for mail that goes out, that of the sender."""
         raise NotImplementedError
 
     def refuse(self, failure: Refusal | Unavailable) -> Sequence[str]:
@@ -160,29 +169,44 @@ class Session(SMTP):
         else:
             self._hang_up(farewell)
 
-    async def stop(self) -> None:
+    async def serve(self) -> None:
+        await self.guest.connect(self)
         assert self._handler_coroutine
-        self.end("421 4.3.2 The server is stopping")
-        await asyncio.wait([self._handler_coroutine])
+        self.guest.on_stop = self._leave
+        try:
+            await asyncio.wait([self._handler_coroutine])
+        except asyncio.CancelledError:
+            self.end(_STOPPING)
+            await asyncio.wait([self._handler_coroutine])
+            raise
+
+    def _leave(self) -> None:
+        """The server stops. A transaction that has begun may go on to its end."""
+        self._is_leaving = True
+        if not self.envelope.mail_from:
+            self.end(_STOPPING)
+
+    def _note(self, replies: Sequence[str], size: int) -> None:
+        accounts, recipients = self.accounts(), len(self.envelope.rcpt_tos)
+        if len(replies) == 1:
+            accounts = [[account for each in accounts for account in each]]
+        for reply, its in zip(replies, accounts, strict=True):
+            self._note_reply(reply, its, recipients // len(replies), size)
+
+    def _note_reply(
+        self, reply: str, accounts: Sequence[int] = (), recipients: int = 1, size: int | None = None
+    ) -> None:
+        counters, protocol = self.front.counters, self.guest.protocol
+        note_delivery(counters, protocol, self.address, reply, accounts, recipients, size)
 
     # What follows fits aiosmtpd to the above.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         assert self._handler_coroutine
-        self._sessions.add(self)
         self._handler_coroutine.add_done_callback(self._ended)
-        self.is_encrypted = transport.get_extra_info("ssl_object") is not None
-        self.address = (transport.get_extra_info("peername") or ("0.0.0.0",))[0]
-        try:
-            self.ticket = self.front.gate.admit(self.address)
-        except TooManyConnections as crowd:
-            self._hang_up(f"421 4.7.0 {crowd}")
 
     def _ended(self, handler: asyncio.Task[None]) -> None:
-        self._sessions.discard(self)
-        if self.ticket:
-            self.ticket.close()
         if self._timeout_handle:
             self._timeout_handle.cancel()
         if transport := cast(asyncio.Transport | None, self.transport):
@@ -195,10 +219,18 @@ class Session(SMTP):
     def eof_received(self) -> bool:
         # Commands that arrived before the end of input still get their replies.
         self._reader.feed_eof()
-        return not self.is_encrypted
+        return self.transport is not None and not self.transport.get_extra_info("sslcontext")
+
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        """aiosmtpd calls this for every command."""
+        if self._timeout_handle is None or self.session.authenticated:
+            self._progressed()
+
+    def _progressed(self) -> None:
+        super()._reset_timeout(SILENCE_SECONDS)
 
     def _timeout_cb(self) -> None:
-        self._hang_up("421 4.4.2 Nothing was sent for five minutes")
+        self.end(f"421 4.4.2 No mail was sent for {SILENCE_SECONDS:.0f} seconds")
 
     def _hang_up(self, status: str) -> None:
         assert self._handler_coroutine
@@ -218,6 +250,8 @@ class Session(SMTP):
         line = status if isinstance(status, bytes) else status.encode(errors="replace")
         answers_helo = status == f"250 {self.hostname}"
         self._replies.append((line if answers_helo else _enhanced(line)) + b"\r\n")
+        if self._is_leaving and not self.envelope.mail_from and not line.startswith(b"421"):
+            return await self.push(_STOPPING)
         # RFC 2920 §3.2: the replies to a group of commands go out together.
         can_wait = line.startswith(b"250") and len(self._replies) < _HELD_REPLIES
         if can_wait and b"\n" in self._unread():
@@ -268,7 +302,11 @@ class Session(SMTP):
     ) -> str:
         if len(envelope.rcpt_tos) >= MAX_RECIPIENTS:
             return f"452 4.5.3 A message has at most {MAX_RECIPIENTS} recipients"
-        await self.add_recipient(address)
+        try:
+            await self.add_recipient(address)
+        except (Refusal, Unavailable) as failure:
+            self._note_reply(reply := self.reply_to(failure))
+            return reply
         envelope.rcpt_tos.append(address)
         return "250 2.1.5 OK"
 
@@ -289,13 +327,7 @@ class Session(SMTP):
         self.is_encrypted = True
         plain = cast(asyncio.Transport, self.transport)
         try:
-            secure = await self.loop.start_tls(
-                plain,
-                self,
-                self.front.tls,
-                server_side=True,
-                ssl_handshake_timeout=_HANDSHAKE_SECONDS,
-            )
+            secure = await self.guest.start_tls(plain, self)
         except OSError:
             raise ConnectionResetError from None
         self.transport = cast(Any, self._reader)._transport = secure
@@ -311,7 +343,7 @@ class Session(SMTP):
         with self.front.services.store.spool() as spool:
             spool.write(trace)
             size = await self._read_data(spool)
-            self._is_storing = True
+            self._is_storing, began = True, time.monotonic()
             try:
                 replies = await self.accept(_checked(spool, size))
             except (Refusal, Unavailable) as failure:
@@ -320,6 +352,10 @@ class Session(SMTP):
                 log.exception("A message could not be stored")
                 replies = self.refuse(Unavailable("The server failed. Try again later"))
         self._is_storing = False
+        self.front.counters.observe(self.guest.protocol, time.monotonic() - began)
+        self._note(replies, size)
+        if any(reply.startswith("250") for reply in replies):
+            self._progressed()
         self._set_post_data_state()  # type: ignore[no-untyped-call]
         await self.push("\r\n".join(replies))
         if self._farewell:
@@ -327,7 +363,7 @@ class Session(SMTP):
 
     async def _read_data(self, spool: Spool) -> int:
         """Hear the whole message out, even if it is too large to keep, and return its size."""
-        decoder, size = DataDecoder(), 0
+        decoder, size, noted = DataDecoder(), 0, 0
         while chunk := await self._reader.read(_READ):
             data, rest = decoder.feed(chunk)
             size += len(data)
@@ -336,7 +372,9 @@ class Session(SMTP):
             if rest is not None:
                 self._unread()[:0] = rest
                 return size
-            self._reset_timeout()
+            if size - noted >= _PROGRESS_BYTES:
+                noted = size
+                self._progressed()
         raise EOFError
 
 

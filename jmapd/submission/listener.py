@@ -12,6 +12,7 @@ from aiosmtpd.smtp import syntax
 from capabilities.accounts.standing import ENDED
 from capabilities.submission.outbox import OverRate
 from capabilities.submission.smtp import allow_recipient, allow_sender, submit
+from jmapd.lines import door_of
 from jmapd.sasl import Door, NotSignedIn, Why
 from jmapd.smtp.listener import protocol_of
 from jmapd.smtp.session import Session, reply_to
@@ -45,8 +46,8 @@ class SubmissionSession(Session):
     _actor: Actor
 
     def _door(self) -> Door:
-        assert self.ticket
-        door = Door(self.front, self.ticket, "submission", self.address, secure=self.is_encrypted)
+        door = door_of(self.guest)
+        door.secure = self.is_encrypted
         door.client = self.session.host_name or ""
         door.end = partial(self.end, f"421 4.7.0 {ENDED}")
         return door
@@ -77,6 +78,7 @@ class SubmissionSession(Session):
         assert self._handler_coroutine
         self._handler_coroutine.add_done_callback(lambda _: door.close())
         self.session.authenticated = True
+        self._reset_timeout()
         return "235 2.7.0 Signed in"
 
     async def _ask(self, challenge: bytes) -> bytes:
@@ -100,6 +102,9 @@ class SubmissionSession(Session):
         id_ = await submit(self.front.services, self._actor, self.sender(), recipients, message)
         return [f"250 2.0.0 Queued as {id_}"]
 
+    def accounts(self) -> list[list[int]]:
+        return [[self._actor.account_id or 0]]
+
     def reply_to(self, failure: Refusal | Unavailable) -> str:
         if isinstance(failure, OverRate):
             return f"451 4.7.1 {failure}"
@@ -110,6 +115,4 @@ class SubmissionSession(Session):
         return reply_to(failure)
 
 
-PROTOCOL = protocol_of(
-    dict.fromkeys(("submission", "submissions"), SubmissionSession), implicit_tls={"submissions"}
-)
+PROTOCOL = protocol_of("submission", SubmissionSession, "submissions")

@@ -41,7 +41,8 @@ class TestServer:
     __test__ = False
 
     def __init__(self, config, clock=None):
-        self.config = config
+        # A test may leave a command half sent.
+        self.config = msgspec.structs.replace(config, stop_timeout=200)
         self.clock = clock or MovableClock()
         self._users = {}
         self._thread = None

@@ -95,6 +95,13 @@ def read_changes(
                 raise HistoryTrimmed
             offset = 0
             for event, ids in _EVENTS.decode(packed):
+                if offset >= skip and (limit is None or len(first) + len(ids) <= limit):
+                    these = dict.fromkeys(ids, event)
+                    first.update(dict.fromkeys(these.keys() - first.keys(), event))
+                    last.update(these)
+                    minor = minor and event is Event.TOUCHED
+                    offset += len(ids)
+                    continue
                 for id_ in ids:
                     if offset >= skip:
                         if id_ not in first:

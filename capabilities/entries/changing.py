@@ -276,7 +276,8 @@ def remove_entries(tx: Tx, access: Access, kind: EntryKind, doomed: Sequence[Ent
         by_origin[_origin(tx, access, kind, collection_id)] = removed = list(group)
         names.note(tx, ledger, collection_id, [entry.name for entry in removed], gone=True)
     tx.run(_TAKE_OUT, account=access.account_id, ids=[entry.id for entry in doomed])
-    lifecycle.remove(tx, ledger, access.actor, kind.item, by_origin)
+    removals = {origin: lifecycle.Removal.of(its) for origin, its in by_origin.items()}
+    lifecycle.remove(tx, ledger, access.actor, kind.item, removals)
     record(ledger, kind, Event.DESTROYED, doomed)
     kind.after_changes(tx, access, [(entry, None) for entry in doomed])
 

@@ -192,7 +192,8 @@ def take_out(tree: Tree, doomed: Sequence[Node]) -> None:
     locks.drop_on(tree, ids)
     tx.run(_TAKE_OUT, account=account_id, ids=ids)
     _note_vacated(tree, [node for node in doomed if node.parent_id not in ids])
-    lifecycle.remove(tx, ledger, tree.access.actor, Kind.FILE, by_origin)
+    removals = {origin: lifecycle.Removal.of(its) for origin, its in by_origin.items()}
+    lifecycle.remove(tx, ledger, tree.access.actor, Kind.FILE, removals)
     ledger.record(STREAM, Event.DESTROYED, ids)
     for id_ in ids:
         tree.remember(id_, None)

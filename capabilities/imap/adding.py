@@ -14,12 +14,12 @@ from capabilities.imap.messages import load_page
 from capabilities.imap.metadata import event_script
 from capabilities.imap.watching import claim_recent
 from capabilities.mail.copying import copy_emails
-from capabilities.mail.emails import load_placed
 from capabilities.mail.ingest import Incoming, add_email, parsed
 from capabilities.mail.keywords import pack_keywords
+from capabilities.mail.lots import load_lots
 from capabilities.mail.mailboxes import load_mailbox
 from capabilities.mail.restoring import restore_emails
-from capabilities.mail.saving import save
+from capabilities.mail.saving import take_out
 from storage.actor import Actor
 from storage.blobs.store import chunks_of
 from storage.db.tx import Tx
@@ -42,7 +42,7 @@ class Placed(msgspec.Struct, frozen=True):
     target: Ref
     uid_validity: int | None
     """None for one who may not read the target, and so is not told its UIDs (RFC 4315 §3)."""
-    uids: list[int]
+    uids: Sequence[int]
     script: str
     """The name of the target's Sieve script, if it has one."""
     sources: Sequence[int]
@@ -113,15 +113,13 @@ def copy_within(
         archived = archived_at_uids(tx, source.account_id, uids)
         found = list(archived)
         check_present(uids, found, whole)
-        restored = (
-            restore_emails(tx, access, list(archived.values()), target.mailbox_id) if found else []
-        )
-        copies = [email.uids[target.mailbox_id] for email in restored]
+        box = target.mailbox_id
+        copies = restore_emails(tx, access, list(archived.values()), box)[box] if found else ()
     else:
-        emails = load_placed(tx, source.account_id, source.mailbox_id, uids)
-        found = [email.uids[source.mailbox_id] for email in emails]
+        lots = load_lots(tx, source.account_id, source.mailbox_id, uids)
+        boxes = source.mailbox_id, target.mailbox_id
+        found, copies = copy_emails(tx, access, lots, *boxes, move=move)
         check_present(uids, found, whole)
-        copies = copy_emails(tx, access, emails, source.mailbox_id, target.mailbox_id, move=move)
     return _placed(tx, access, target, copies, found)
 
 
@@ -138,8 +136,7 @@ def copy_across(
     check_present(uids, load_page(tx, source, uids).messages, whole=True)
     copies = _add(tx, access, target, batch)
     if move:
-        emails = load_placed(tx, source.account_id, source.mailbox_id, uids)
-        save(tx, origin, [(email, email.taken_from(source.mailbox_id)) for email in emails])
+        take_out(tx, origin, source.mailbox_id, uids)
     return _placed(tx, access, target, copies, uids)
 
 
@@ -176,7 +173,7 @@ def _placed(
     tx: Tx,
     access: Access,
     target: Ref,
-    uids: list[int],
+    uids: Sequence[int],
     sources: Sequence[int] = (),
     recent: range = range(0),
 ) -> Placed:

@@ -6,11 +6,11 @@ import msgspec
 from sqlalchemy import select
 
 from capabilities.mail.mailboxes import inbox_of
-from storage.db.sql import Prepared, among, integer
+from storage.db.sql import Bulk, Prepared, Spanning, integer
 from storage.db.tx import Tx
 from storage.feed import head
 from storage.ledger import lock_account
-from storage.lifecycle.items import Archived, load_archived, restorable
+from storage.lifecycle.items import ARCHIVED, Archived, restorable
 from storage.lifecycle.kinds import ARCHIVE, Kind
 from storage.settings import item_retention
 from storage.tables.imap import imap_preferences
@@ -31,15 +31,18 @@ _SHOWS = Prepared(
 _NEXT = Prepared(
     select(ledgers.c.next_archive_number).where(ledgers.c.account_id == integer("account"))
 )
-_LISTED = Prepared(
+_LISTED = Bulk(
     select(items.c.archive_number, items.c.archived_until)
     .where(*IN_ARCHIVE)
     .order_by(items.c.archive_number)
 )
-_IDS = Prepared(
-    select(items.c.id, items.c.archive_number).where(
-        *IN_ARCHIVE, among(items.c.archive_number, "uids")
-    )
+_AT_UIDS = Spanning(
+    items.c.archive_number,
+    lambda uids: Bulk(
+        ARCHIVED.add_columns(items.c.archive_number)
+        .where(*IN_ARCHIVE, uids)
+        .order_by(items.c.archive_number)
+    ),
 )
 
 
@@ -77,12 +80,12 @@ def archive_state(tx: Tx, account_id: int) -> ArchiveState:
 
 def archived_uids(tx: Tx, account_id: int) -> tuple[list[int], int | None]:
     """The UIDs, and when the first of them expires."""
-    rows = tx.rows(_LISTED, account=account_id, now=tx.now)
-    return [row[0] for row in rows], min((row[1] for row in rows), default=None)
+    uids, deadlines = tx.columns(_LISTED, account=account_id, now=tx.now)
+    return uids, min(deadlines, default=None)
 
 
 def archived_at_uids(tx: Tx, account_id: int, uids: Iterable[int]) -> dict[int, Archived]:
     """By ascending UID."""
-    uid_of: dict[int, int] = dict(tx.rows(_IDS, account=account_id, now=tx.now, uids=uids))
-    found = {uid_of[item.id]: item for item in load_archived(tx, account_id, uid_of)}
-    return {uid: found[uid] for uid in sorted(found)}
+    statement, chosen = _AT_UIDS.over(uids)
+    *columns, found = tx.columns(statement, account=account_id, now=tx.now, **chosen)
+    return dict(zip(found, map(Archived, *columns), strict=True))

@@ -1,7 +1,8 @@
 """Setting flags, and expunging what is marked \\Deleted. Neither changes the archive."""
 
 from collections.abc import Collection, Sequence
-from functools import cache
+from itertools import repeat
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -11,10 +12,11 @@ from capabilities.imap.flags import DELETED, keyword_of, remember_spellings, rig
 from capabilities.imap.folders import Ref, open_folder
 from capabilities.imap.messages import IN_MAILBOX, Message, Page, load_page
 from capabilities.imap.metadata import event_script
-from capabilities.mail.emails import Email, load_placed
+from capabilities.mail.emails import Email
 from capabilities.mail.keywords import pack_keywords
+from capabilities.mail.lots import LotChange, load_lots
 from capabilities.mail.mailboxes import load_mailbox
-from capabilities.mail.saving import Change, save
+from capabilities.mail.saving import save_lots
 from storage.actor import Actor
 from storage.db.sql import Bulk
 from storage.db.tx import Tx
@@ -58,7 +60,6 @@ def store_flags(tx: Tx, actor: Actor, ref: Ref, uids: Sequence[int], edit: Edit)
     if edit.flags and not given and not (marks and DELETED in edit.flags):
         raise Refusal("forbidden", "These flags may not be changed in the shared folder")
 
-    @cache
     def edited(packed: str) -> str:
         had = set(packed.split())
         if edit.how == "replace":
@@ -71,37 +72,41 @@ def store_flags(tx: Tx, actor: Actor, ref: Ref, uids: Sequence[int], edit: Edit)
         modified = [each.uid for each in current if each.modseq > edit.unchanged_since]
         uids = [each.uid for each in current if each.modseq <= edit.unchanged_since]
     was, now = load_mailbox(tx, ref.account_id, box).modseq, access.lock(tx).modseq
-    changes: list[Change] = []
-    same, changed = [], []
-    for before in load_placed(tx, ref.account_id, box, uids):
-        after = before
-        if (packed := edited(before.keywords)) != before.keywords:
-            after = after.with_keywords(packed)
-        if marks and mark != (box in before.deleted):
-            after = after.marked(box, mark)
-        if after is before:
-            same.append(before.uids[box])
+    changes: list[LotChange] = []
+    same: list[int] = []
+    changed: list[Message] = []
+    for lot in load_lots(tx, ref.account_id, box, uids):
+        after = lot.model.with_keywords(edited(lot.model.keywords))
+        after = after.marked(box, mark) if marks else after
+        if after == lot.model:
+            same += lot.uids[box]
         else:
-            changes.append((before, after))
-            changed.append(Message(after.uids[box], packed, box in after.deleted, now))
+            changes.append((lot, after))
+            state = map(repeat, (after.keywords, box in after.deleted, now))
+            changed += map(Message, lot.uids[box], *state)
+    if len(changes) > 1:
+        changed.sort(key=attrgetter("uid"))
     if changes and edit.how != "remove":
         remember_spellings(tx, ref.account_id, [f for f in edit.flags if keyword_of(f) in given])
-    save(tx, access, changes)
-    flags = spell(tx, ref.account_id, [each.keywords for each in changed])
+    save_lots(tx, access, changes)
+    flags = spell(tx, ref.account_id, [after.keywords for _, after in changes])
     script = event_script(tx, ref)
     flipped = _flipped(tx, ref, changes) if script else {}
     modseqs = was, now if changes else was
-    return Stored(Page(changed, flags), same, modified, modseqs, script, flipped)
+    return Stored(Page(changed, flags), sorted(same), modified, modseqs, script, flipped)
 
 
-def _flipped(tx: Tx, ref: Ref, changes: Sequence[Change]) -> dict[int, Sequence[str]]:
+def _flipped(tx: Tx, ref: Ref, changes: Sequence[LotChange]) -> dict[int, Sequence[str]]:
     box = ref.mailbox_id
-    spelled = spell(tx, ref.account_id, [email.keywords for pair in changes for email in pair])
+    spelled = spell(
+        tx, ref.account_id, [e.keywords for lot, to in changes for e in (lot.model, to)]
+    )
 
     def flags(email: Email) -> set[str]:
         return {*spelled[email.keywords], *[DELETED] * (box in email.deleted)}
 
-    return {after.uids[box]: sorted(flags(before) ^ flags(after)) for before, after in changes}
+    flips = [(lot.uids[box], sorted(flags(lot.model) ^ flags(after))) for lot, after in changes]
+    return dict(sorted((uid, flipped) for uids, flipped in flips for uid in uids))
 
 
 def marked_uids(tx: Tx, actor: Actor, ref: Ref) -> list[int]:
@@ -112,5 +117,5 @@ def marked_uids(tx: Tx, actor: Actor, ref: Ref) -> list[int]:
 def expunge(tx: Tx, actor: Actor, ref: Ref, uids: Sequence[int]) -> None:
     """Remove those of the messages that are still marked."""
     access, box = open_folder(tx, actor, ref, "e", write=True), ref.mailbox_id
-    emails = load_placed(tx, ref.account_id, box, uids)
-    save(tx, access, [(email, email.taken_from(box)) for email in emails if box in email.deleted])
+    marked = [lot for lot in load_lots(tx, ref.account_id, box, uids) if box in lot.model.deleted]
+    save_lots(tx, access, [(lot, lot.model.taken_from(box)) for lot in marked])

@@ -16,8 +16,9 @@ from capabilities.imap.folders import (
 from capabilities.imap.metadata import copy_entries, drop_orphans
 from capabilities.imap.special_use import role_for
 from capabilities.imap.subscriptions import forget_name, keep_name
+from capabilities.imap.watching import placed_uids
 from capabilities.mail.copying import copy_emails
-from capabilities.mail.emails import load_first
+from capabilities.mail.lots import load_lots
 from capabilities.mail.mailboxes import (
     MAX_DEPTH,
     SEPARATOR,
@@ -54,8 +55,8 @@ def rename_folder(tx: Tx, actor: Actor, name: str, new_name: str) -> None:
     if name == INBOX:
         # RFC 9051 §6.3.6: its messages move, and it stays, with its children.
         made = create_mailbox(tx, access, leaf, parent_id, subscribed=subscribed)
-        emails = load_first(tx, ref.account_id, mailbox.id, mailbox.messages)
-        copy_emails(tx, access, emails, mailbox.id, made.id, move=True)
+        lots = load_lots(tx, ref.account_id, mailbox.id, placed_uids(tx, ref))
+        copy_emails(tx, access, lots, mailbox.id, made.id, move=True)
         copy_entries(tx, ref, made.id)
     else:
         place = {"name": leaf, "parent_id": parent_id, "subscribed": subscribed}

@@ -13,7 +13,7 @@ from capabilities.mail.keywords import SEEN
 from capabilities.mail.mailboxes import Mailbox, load_mailbox
 from capabilities.mail.saving import PLACEMENTS
 from storage.actor import Actor
-from storage.db.sql import Prepared, contains, integer
+from storage.db.sql import Bulk, Prepared, contains, integer
 from storage.db.tx import Tx
 from storage.feed import HistoryTrimmed, Position, read_changes
 from storage.ledger import lock_account
@@ -22,7 +22,7 @@ from storage.tables.mail import mailboxes, placements
 
 UNSEEN = ~contains(items.c.keywords, f" {SEEN} ")
 
-_UIDS = Prepared(select(placements.c.uid).where(*IN_MAILBOX).order_by(placements.c.uid))
+_UIDS = Bulk(select(placements.c.uid).where(*IN_MAILBOX).order_by(placements.c.uid))
 _LOWEST = Prepared(select(func.min(placements.c.uid)).where(*IN_MAILBOX))
 _JOINED = select(placements.c.uid).select_from(PLACED).where(*IN_MAILBOX).order_by(placements.c.uid)
 _FIRST_UNSEEN = Prepared(_JOINED.where(UNSEEN).limit(1))
@@ -77,6 +77,10 @@ def _state(mailbox: Mailbox) -> State:
     return State(mailbox.modseq, mailbox.uid_next, mailbox.first_recent_uid)
 
 
+def placed_uids(tx: Tx, ref: Ref) -> list[int]:
+    return tx.column(_UIDS, account=ref.account_id, mailbox=ref.mailbox_id)
+
+
 def open_selected(tx: Tx, actor: Actor, name: str) -> Opened:
     ref, access = find_folder(tx, actor, name, "r")
     rights = rights_in(access, ref)
@@ -89,7 +93,7 @@ def open_selected(tx: Tx, actor: Actor, name: str) -> Opened:
     mailbox = load_mailbox(tx, ref.account_id, ref.mailbox_id)
     uids: Sequence[int] = range(mailbox.uid_next - mailbox.messages, mailbox.uid_next)
     if uids and tx.column(_LOWEST, **here) != [uids[0]]:
-        uids = tx.column(_UIDS, **here)
+        uids = placed_uids(tx, ref)
     first_unseen = tx.column(_FIRST_UNSEEN, **here)[0] if mailbox.unseen else None
     if access.is_owner:
         keywords = list(spellings(tx, ref.account_id).values())
@@ -112,7 +116,7 @@ def catch_up(tx: Tx, actor: Actor, ref: Ref, known: State) -> Update | None:
     old = changes.changed[: len(changes.changed) - len(added)]
     present = None
     if changes.gone is None:
-        present = tx.column(_UIDS, account=ref.account_id, mailbox=ref.mailbox_id)
+        present = placed_uids(tx, ref)
     flagged = load_page(tx, ref, old) if old else None
     return Update(_state(mailbox), added, changes.gone or [], present, flagged)
 

@@ -6,9 +6,10 @@ from collections.abc import Collection
 import msgspec
 from sqlalchemy import bindparam, select, update
 
-from capabilities.mail.emails import Email
+from capabilities.mail.emails import ITS_ITEM, Email
 from capabilities.mail.keywords import is_seen, is_unread
-from storage.db.sql import Bulk, Prepared, among, integer
+from capabilities.mail.lots import LotChange
+from storage.db.sql import Bulk, Prepared, integer, numbered, unindexed
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.ledger import Event, Ledger
@@ -28,15 +29,18 @@ class Counts(msgspec.Struct, gc=False):
     unread_threads: int = 0
 
 
-_SIBLINGS = Bulk(
+_THREADS = numbered("threads")
+_MEMBERS = Bulk(
+    select(items.c.id)
+    .join_from(_THREADS, items, items.c.thread_id == unindexed(_THREADS.c.value))
+    .where(items.c.account_id == integer("account"))
+)
+_LISTED = numbered("ids")
+_SHOWN = Bulk(
     select(items.c.thread_id, items.c.keywords, placements.c.mailbox_id)
-    .join_from(
-        items,
-        placements,
-        (placements.c.account_id == items.c.account_id) & (placements.c.email_id == items.c.id),
-    )
-    .where(items.c.account_id == integer("account"), among(items.c.thread_id, "threads"))
-    .where(~among(items.c.id, "changed"), ~placements.c.deleted)
+    .join_from(_LISTED, placements, placements.c.email_id == unindexed(_LISTED.c.value))
+    .join(items, ITS_ITEM)
+    .where(placements.c.account_id == integer("account"), ~placements.c.deleted)
 )
 _ADJUST = Prepared(
     update(mailboxes)
@@ -45,15 +49,6 @@ _ADJUST = Prepared(
     .values(uid_next=mailboxes.c.uid_next + integer("added"), modseq=bindparam("changed"))
     .returning(mailboxes.c.uid_next)
 )
-
-
-class Alike(msgspec.Struct, gc=False):
-    """Emails that change in the same way, so that the first of them can stand for all."""
-
-    before: Email
-    after: Email
-    members: list[Email]
-    """As they were before."""
 
 
 class Tally:
@@ -81,29 +76,27 @@ class Tally:
         return set().union(*self.threads.values())
 
 
-def count_changes(tx: Tx, ledger: Ledger, groups: Collection[Alike]) -> dict[int, Counts]:
+def count_changes(tx: Tx, ledger: Ledger, changes: Collection[LotChange]) -> dict[int, Counts]:
     """The difference for each mailbox. It also records the threads whose members changed.
 
     The other Emails of a thread decide whether it enters or leaves a mailbox.
     """
     old, new = Tally(), Tally()
     regrouped: set[int] = set()
-    for group in groups:
-        threads = {email.thread_id for email in group.members}
-        size = sum([email.size for email in group.members])
-        old.add(group.before, len(group.members), size, threads)
-        new.add(group.after, len(group.members), size, threads)
-        if bool(group.before.shown_in) != bool(group.after.shown_in):
+    for lot, after in changes:
+        threads = set(lot.threads)
+        old.add(lot.model, len(lot.ids), lot.size, threads)
+        new.add(after, len(lot.ids), lot.size, threads)
+        if bool(lot.model.shown_in) != bool(after.shown_in):
             regrouped |= threads
     boxes = old.counts.keys() | new.counts.keys()
     doubtful = set(regrouped)
     for box in boxes:
         doubtful |= old.threads[box] ^ new.threads[box]
         doubtful |= old.unread_threads[box] ^ new.unread_threads[box]
-    if doubtful:
-        changed = [email.id for group in groups for email in group.members]
-        siblings = tx.rows(_SIBLINGS, account=ledger.account_id, threads=doubtful, changed=changed)
-        for thread_id, keywords, box in siblings:
+    members = tx.column(_MEMBERS, account=ledger.account_id, threads=doubtful) if doubtful else ()
+    if others := set(members).difference(*(lot.ids for lot, _ in changes)):
+        for thread_id, keywords, box in tx.rows(_SHOWN, account=ledger.account_id, ids=others):
             for tally in old, new:
                 tally.threads[box].add(thread_id)
                 if is_unread(keywords):

@@ -59,15 +59,12 @@ class Email(msgspec.Struct, frozen=True, gc=False):
         return replace(self, uids={}, deleted=NOWHERE)
 
 
+ITS_ITEM = (placements.c.account_id == items.c.account_id) & (placements.c.email_id == items.c.id)
 _MINE = placements.c.account_id == integer("account")
 _ITEM = "id", "lineage_id", "content_id", "size", "created_at", "thread_id", "keywords", "modseq"
 _PLACED = (
     select(*(items.c[name] for name in _ITEM), placements.c.uid, placements.c.deleted)
-    .join_from(
-        placements,
-        items,
-        (placements.c.account_id == items.c.account_id) & (placements.c.email_id == items.c.id),
-    )
+    .join_from(placements, items, ITS_ITEM)
     .where(_MINE)
 )
 _BY_ID = Bulk(
@@ -75,7 +72,6 @@ _BY_ID = Bulk(
 )
 _HERE = _PLACED.where(placements.c.mailbox_id == integer("mailbox")).order_by(placements.c.uid)
 _AT_UIDS = Bulk(_HERE.where(among(placements.c.uid, "uids")))
-_IN_RANGE = Bulk(_HERE.where(placements.c.uid.between(integer("first"), integer("last"))))
 _FIRST = Bulk(_HERE.where(placements.c.entered_at <= integer("entered")).limit(integer("limit")))
 _ELSEWHERE = Bulk(
     select(placements.c.email_id, placements.c.mailbox_id, placements.c.uid, placements.c.deleted)
@@ -97,12 +93,8 @@ def load_emails(tx: Tx, account_id: int, ids: Iterable[int]) -> dict[int, Email]
 
 def load_placed(tx: Tx, account_id: int, mailbox_id: int, uids: Iterable[int]) -> list[Email]:
     """The Emails at those of the UIDs that exist, by ascending UID."""
-    wanted = set(uids)
     here = {"account": account_id, "mailbox": mailbox_id}
-    first, last = min(wanted, default=1), max(wanted, default=0)
-    if len(wanted) == last - first + 1:
-        return _whole(tx, tx.rows(_IN_RANGE, first=first, last=last, **here), **here)
-    return _whole(tx, tx.rows(_AT_UIDS, uids=wanted, **here), **here)
+    return _whole(tx, tx.rows(_AT_UIDS, uids=uids, **here), **here)
 
 
 def load_first(

@@ -1,5 +1,6 @@
 """Mail in the archive: where it goes back to, and how it is described meanwhile."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import orjson
@@ -8,12 +9,13 @@ from sqlalchemy import select
 from capabilities.core.access import Access
 from capabilities.core.registry import ItemKind, Location
 from capabilities.core.wire import Json, utc_date
-from capabilities.mail.emails import NEW_UID, Email, load_emails
+from capabilities.mail.emails import NEW_UID, load_emails
 from capabilities.mail.ingest import imported
+from capabilities.mail.lots import Lot, model_of
 from capabilities.mail.mailboxes import Mailbox, inbox_of, load_mailboxes, path_of
 from capabilities.mail.mime.intake import searchable_fields
 from capabilities.mail.rehoming import rehome
-from capabilities.mail.saving import save
+from capabilities.mail.saving import save_lots
 from capabilities.recovery.restoring import note_restored
 from storage.actor import Actor
 from storage.db.sql import Prepared, among, integer
@@ -37,19 +39,19 @@ _STRUCTURES = Prepared(
 
 def restore_emails(
     tx: Tx, access: Access, archived: Sequence[Archived], into: int | None = None
-) -> list[Email]:
+) -> dict[int, Sequence[int]]:
     """Make archived mail live again, where it was or in one mailbox, with its keywords (UD-8).
 
-    It is all or nothing, as IMAP's COPY must be.
+    It is all or nothing, as IMAP's COPY must be. Return the UIDs given, by mailbox.
     """
-    emails = _revive(tx, access, archived, into)
+    _, uids = _revive(tx, access, archived, into)
     note_restored(tx, access, archived)
-    return emails
+    return uids
 
 
 def _revive(
     tx: Tx, access: Access, archived: Sequence[Archived], into: int | None = None
-) -> list[Email]:
+) -> tuple[range, dict[int, Sequence[int]]]:
     ledger = access.lock(tx)
     if into is None:
         by_lineage = {box.lineage_id: box for box in load_mailboxes(tx, access.account_id).values()}
@@ -58,16 +60,21 @@ def _revive(
         places = {origin: _places(origin, by_lineage) or [inbox.id] for origin in origins}
     else:
         places = {item.origin: [into] for item in archived}
+    new_ids = restore(tx, ledger, access.actor, Kind.EMAIL, archived)
+    alike = defaultdict(list)
+    arrivals: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    for id_, item in zip(new_ids, archived, strict=True):
+        alike[item.origin, item.keywords].append(id_)
+        for box in places[item.origin]:
+            arrivals[box][id_] = NEW_UID
     changes = []
-    for item, id_ in zip(
-        archived, restore(tx, ledger, access.actor, Kind.EMAIL, archived), strict=True
-    ):
-        same = id_, item.lineage_id, item.content_id, item.size, item.created_at, item.thread_id
-        uids = dict.fromkeys(places[item.origin], NEW_UID)
-        before = Email(*same, item.keywords, ledger.modseq, {})
-        changes.append((before, Email(*same, item.keywords, ledger.modseq, uids)))
-    save(tx, access, changes)
-    return [after for _, after in changes]
+    for (origin, keywords), ids in alike.items():
+        its = [archived[id_ - new_ids.start] for id_ in ids]
+        lineages, contents = [item.lineage_id for item in its], [item.content_id for item in its]
+        threads, size = [item.thread_id for item in its], sum([item.size for item in its])
+        lot = Lot(model_of(keywords), ids, lineages, contents, threads, size, {})
+        changes.append((lot, model_of(keywords, places[origin])))
+    return new_ids, save_lots(tx, access, changes, arrivals)
 
 
 def _places(origin: str, by_lineage: Mapping[int, Mailbox]) -> list[int]:
@@ -78,7 +85,7 @@ def _places(origin: str, by_lineage: Mapping[int, Mailbox]) -> list[int]:
 
 
 def _put_back(tx: Tx, ledger: Ledger, actor: Actor, archived: Sequence[Archived]) -> list[int]:
-    return [email.id for email in _revive(tx, Access(actor, ledger.account_id), archived)]
+    return list(_revive(tx, Access(actor, ledger.account_id), archived)[0])
 
 
 def _describe_origins(tx: Tx, account_id: int, origins: Iterable[str]) -> dict[str, list[str]]:

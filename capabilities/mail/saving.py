@@ -4,23 +4,25 @@ It keeps the counts, the change feed and the journal in step, set-based, for eve
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 import orjson
 from sqlalchemy import Boolean, Text, bindparam, delete, false, insert, select, update
 
 from capabilities.core.access import Access
-from capabilities.mail.counters import Alike, Counts, adjust_mailbox, count_changes
+from capabilities.mail.counters import Counts, adjust_mailbox, count_changes
 from capabilities.mail.drafts import fold_drafts
 from capabilities.mail.emails import NEW_UID, Email
 from capabilities.mail.keywords import SEEN
-from storage.db.sql import Prepared, among, integer, numbered, unindexed
+from capabilities.mail.lots import Lot, LotChange, load_lots, lot_of
+from storage.db.sql import Prepared, Spanning, among, integer, numbered, unindexed
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.ledger import Event, Ledger
 from storage.lifecycle import journal
-from storage.lifecycle.items import remove
+from storage.lifecycle.items import Removal, remove
 from storage.lifecycle.kinds import Kind
 from storage.tables.items import items
 from storage.tables.mail import mailboxes, placements
@@ -32,17 +34,16 @@ PLACEMENTS = "Placement"
 Change = tuple[Email, Email]
 """An Email as it was loaded in this unit, and as it is to be."""
 
-_AT_UIDS = (
-    placements.c.account_id == integer("account"),
-    placements.c.mailbox_id == integer("mailbox"),
-    among(placements.c.uid, "uids"),
-)
+_HERE = placements.c.account_id == integer("account"), placements.c.mailbox_id == integer("mailbox")
 _LISTED = numbered("ids")
-_DROP = Prepared(delete(placements).where(*_AT_UIDS))
-_MARK = Prepared(
-    update(placements)
-    .where(*_AT_UIDS)
-    .values(deleted=bindparam("mark", type_=Boolean()), modseq=integer("changed"))
+_DROP = Spanning(placements.c.uid, lambda uids: Prepared(delete(placements).where(*_HERE, uids)))
+_MARK = Spanning(
+    placements.c.uid,
+    lambda uids: Prepared(
+        update(placements)
+        .where(*_HERE, uids)
+        .values(deleted=bindparam("mark", type_=Boolean()), modseq=integer("changed"))
+    ),
 )
 _PLACED = {
     "account_id": items.c.account_id,
@@ -105,42 +106,99 @@ def save(tx: Tx, access: Access, changes: Iterable[Change]) -> None:
     placement may bring its own UID, if that is above all before it.
     An Email that was just made or restored is passed with no placements before.
     """
-    plan = _Plan()
-    groups: dict[object, Alike] = {}
+    groups: dict[object, tuple[list[Email], Email]] = {}
+    arriving: defaultdict[int, list[Email]] = defaultdict(list)
     for before, after in changes:
         if before == after:
             continue
-        fresh = [b for b, uid in after.uids.items() if uid == NEW_UID or uid != before.uids.get(b)]
+        fresh = _fresh(before, after)
         for box in fresh:
-            plan.added[box].append(after)
+            arriving[box].append(after)
         flags = before.keywords, after.keywords, before.deleted, after.deleted
         shape = *flags, *before.uids, None, *after.uids, None, *fresh
         if group := groups.get(shape):
-            group.members.append(before)
+            group[0].append(before)
         else:
-            groups[shape] = Alike(before, after, [before])
-    if not groups:
-        return
-    ledger = access.lock(tx)
-    for group in groups.values():
-        authorize(access, group.before, group.after)
-        plan.add(group.before, group.after, group.members)
-    differences = count_changes(tx, ledger, groups.values())
-    for mailbox_id in sorted(plan.dropped.keys() | plan.added.keys() | plan.flagged.keys()):
-        added = plan.uids_needed(tx, ledger, mailbox_id)
-        first = adjust_mailbox(tx, ledger, mailbox_id, differences[mailbox_id], added)
-        plan.write_placements(tx, ledger, mailbox_id, first)
+            groups[shape] = [before], after
+    arrivals = {box: {e.id: e.uids[box] for e in emails} for box, emails in arriving.items()}
+    lots = [(lot_of(members), after) for members, after in groups.values()]
+    for box, uids in save_lots(tx, access, lots, arrivals).items():
+        for email, uid in zip(arriving[box], uids, strict=True):
+            email.uids[box] = uid
+
+
+def take_out(tx: Tx, access: Access, mailbox_id: int, uids: Iterable[int]) -> None:
+    """Drop those of a mailbox's placements that exist."""
+    lots = load_lots(tx, access.account_id, mailbox_id, uids)
+    save_lots(tx, access, [(lot, lot.model.taken_from(mailbox_id)) for lot in lots])
+
+
+def _fresh(before: Email, after: Email) -> list[int]:
+    return [box for box, uid in after.uids.items() if uid == NEW_UID or uid != before.uids.get(box)]
+
+
+def save_lots(
+    tx: Tx,
+    access: Access,
+    changes: Collection[LotChange],
+    arrivals: Mapping[int, Mapping[int, int]] = {},
+) -> dict[int, Sequence[int]]:
+    """As `save`. Return the UIDs of the `arrivals`.
+
+    Those are, for each mailbox, the Emails that get a new placement in it, in the order of their
+    UIDs: by id, NEW_UID or a UID of their own.
+    """
+    if not changes:
+        return {}
+    ledger, plan = access.lock(tx), _Plan()
+    for lot, after in changes:
+        authorize(access, lot.model, after)
+        plan.add(lot, after)
+    differences = count_changes(tx, ledger, changes)
+    given = {}
+    for box in sorted(plan.dropped.keys() | arrivals.keys() | plan.flagged.keys()):
+        if added := arrivals.get(box, {}):
+            given[box] = _take_uids(tx, ledger, box, differences[box], added.values())
+        else:
+            adjust_mailbox(tx, ledger, box, differences[box], 0)
+        plan.write_placements(tx, ledger, box, list(added), given.get(box, ()))
     for packed, ids in plan.keywords.items():
         tx.run(
             _SET_KEYWORDS, account=ledger.account_id, ids=ids, packed=packed, changed=ledger.modseq
         )
     for event, ids in plan.events.items():
         ledger.record("Email", event, ids)
-    if not all(group.before.uids for group in groups.values()):
+    if not all(lot.uids for lot, _ in changes):
         ledger.touch("EmailDelivery")  # RFC 8621 §1.5
     plan.write_history(tx, ledger, access)
     if plan.drafts:
         fold_drafts(tx, ledger, plan.drafts)
+    return given
+
+
+def _take_uids(
+    tx: Tx, ledger: Ledger, box: int, more: Counts, wishes: Collection[int]
+) -> Sequence[int]:
+    """Apply a mailbox's difference, and give out UIDs: those wished for, or else the next."""
+    if not any(wishes):
+        first = adjust_mailbox(tx, ledger, box, more, len(wishes))
+        return range(first, first + len(wishes))
+    first = adjust_mailbox(tx, ledger, box, more, 0)
+    uids = [first - 1]
+    for uid in wishes:
+        if uid != NEW_UID and uid <= uids[-1]:
+            raise Refusal("uidTaken", f"The folder has given out the UID {uid} already")
+        uids.append(uid or uids[-1] + 1)
+    adjust_mailbox(tx, ledger, box, Counts(), uids[-1] + 1 - first)
+    return uids[1:]
+
+
+def _runs(ids: list[int], uids: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+    """The ids whose UIDs follow one another, each run with its first UID."""
+    starts = [0]
+    if uids[-1] - uids[0] >= len(uids):
+        starts += [at for at in range(1, len(uids)) if uids[at] != uids[at - 1] + 1]
+    return ((uids[start], ids[start:end]) for start, end in pairwise([*starts, len(ids)]))
 
 
 class _Plan:
@@ -148,25 +206,26 @@ class _Plan:
 
     def __init__(self) -> None:
         self.dropped: defaultdict[int, list[int]] = defaultdict(list)
-        self.added: defaultdict[int, list[Email]] = defaultdict(list)
+        self.arrive_marked: defaultdict[int, list[int]] = defaultdict(list)
         self.flagged: defaultdict[int, list[int]] = defaultdict(list)
         self.marks: defaultdict[tuple[int, bool], list[int]] = defaultdict(list)
         self.keywords: defaultdict[str, list[int]] = defaultdict(list)
         self.events: defaultdict[Event, list[int]] = defaultdict(list)
-        self.journalled: list[tuple[str, Email, list[str], list[int]]] = []
+        self.journalled: list[tuple[str, Email, list[str], Sequence[int]]] = []
         """An action, an Email as it was, the facets that changed, and the lineages like it."""
-        self.removed: defaultdict[tuple[int, ...], list[Email]] = defaultdict(list)
+        self.removed: defaultdict[tuple[int, ...], list[Lot]] = defaultdict(list)
         self.drafts: list[int] = []
         """The contents of the drafts that come or go."""
 
-    def add(self, before: Email, after: Email, members: list[Email]) -> None:
-        ids = [email.id for email in members]
-        lineages = [email.lineage_id for email in members]
+    def add(self, lot: Lot, after: Email) -> None:
+        before, ids, lineages = lot.model, lot.ids, lot.lineages
+        for box in after.deleted.intersection(_fresh(before, after)):
+            self.arrive_marked[box] += ids
         if reworded := before.keywords != after.keywords:
             self.keywords[after.keywords] += ids
             self.journalled.append(("flagged", before, ["keywords"], lineages))
         for box, uid in before.uids.items():
-            uids = [email.uids[box] for email in members]
+            uids = lot.uids[box]
             if after.uids.get(box) != uid:
                 self.dropped[box] += uids
             elif (mark := box in after.deleted) != (box in before.deleted):
@@ -176,10 +235,10 @@ class _Plan:
                 self.flagged[box] += uids
         was_shown, is_shown = before.shown_in, after.shown_in
         if not (before.uids and after.uids) and " $draft " in after.keywords:
-            self.drafts += [email.content_id for email in members]
+            self.drafts += lot.contents
         if not after.uids:
             # A placement that was on its way out is no place to come back to.
-            self.removed[tuple(was_shown or before.uids)] += members
+            self.removed[tuple(was_shown or before.uids)].append(lot)
             if was_shown and before.deleted:
                 self.journalled.append(("unfiled", before, [journal.IN, "marks"], lineages))
         elif before.uids:
@@ -197,40 +256,26 @@ class _Plan:
         elif reworded and is_shown:
             self.events[Event.TOUCHED] += ids
 
-    def uids_needed(self, tx: Tx, ledger: Ledger, box: int) -> int:
-        """With those that given UIDs pass over."""
-        given = [email.uids[box] for email in self.added[box]]
-        if not any(given):
-            return len(given)
-        first = free = adjust_mailbox(tx, ledger, box, Counts(), 0)
-        for uid in given:
-            if uid != NEW_UID and uid < free:
-                raise Refusal("uidTaken", f"The folder has given out the UID {uid} already")
-            free = (uid or free) + 1
-        return free - first
-
-    def write_placements(self, tx: Tx, ledger: Ledger, box: int, first: int) -> None:
+    def write_placements(
+        self, tx: Tx, ledger: Ledger, box: int, added: list[int], given: Sequence[int]
+    ) -> None:
         here = {"account": ledger.account_id, "mailbox": box, "changed": ledger.modseq}
         if uids := self.dropped[box]:
-            tx.run(_DROP, uids=uids, **here)
+            statement, chosen = _DROP.over(uids)
+            tx.run(statement, **chosen, **here)
             ledger.record(PLACEMENTS, Event.DESTROYED, uids, box)
-        if added := self.added[box]:
-            run: list[int] = []
-            runs, uid = {first: run}, first
-            for email in added:
-                if email.uids[box] > uid:
-                    runs[uid := email.uids[box]] = run = []
-                run.append(email.id)
-                email.uids[box] = uid
-                if box in email.deleted:
-                    self.marks[box, True].append(uid)
-                uid += 1
-            for start, ids in runs.items():
-                tx.run(_PLACE, ids=ids, first=start, now=tx.now, **here)
-            ledger.record(PLACEMENTS, Event.CREATED, [email.uids[box] for email in added], box)
+        if added:
+            for first, ids in _runs(added, given):
+                tx.run(_PLACE, ids=ids, first=first, now=tx.now, **here)
+            ledger.record(PLACEMENTS, Event.CREATED, given, box)
+            if marked := self.arrive_marked[box]:
+                self.marks[box, True] += map(
+                    dict(zip(added, given, strict=True)).__getitem__, marked
+                )
         for mark in True, False:
             if uids := self.marks[box, mark]:
-                tx.run(_MARK, uids=uids, mark=mark, **here)
+                statement, chosen = _MARK.over(uids)
+                tx.run(statement, mark=mark, **chosen, **here)
         ledger.record(PLACEMENTS, Event.UPDATED, self.flagged[box], box)
 
     def write_history(self, tx: Tx, ledger: Ledger, access: Access) -> None:
@@ -245,10 +290,15 @@ class _Plan:
             by_action[action].append(({name: state[name] for name in facets}, members))
         for action, groups in by_action.items():
             journal.record(tx, ledger, access.actor, Kind.EMAIL.value, action, groups)
-        for boxes, emails in self.removed.items():
+        for boxes, lots in self.removed.items():
             origin = orjson.dumps(sorted(lineage[box] for box in boxes)).decode()
             from_trash = bins.issuperset(boxes)
-            remove(tx, ledger, access.actor, Kind.EMAIL, {origin: emails}, from_trash=from_trash)
+            removal = Removal(
+                [*chain.from_iterable(lot.ids for lot in lots)],
+                [*chain.from_iterable(lot.lineages for lot in lots)],
+                sum(lot.size for lot in lots),
+            )
+            remove(tx, ledger, access.actor, Kind.EMAIL, {origin: removal}, from_trash=from_trash)
 
 
 def state_of(email: Email, lineages: Mapping[int, int]) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from sqlalchemy import select
 
 from capabilities.accounts.standing import ENDED, is_current
 from capabilities.core.access import Access, open_account
-from capabilities.mail.emails import load_placed
 from capabilities.mail.mailboxes import inbox_of
-from capabilities.mail.saving import save
+from capabilities.mail.saving import take_out
 from storage.actor import Actor
 from storage.blobs.store import Blob, load_blobs
 from storage.db.database import CHUNK, Database
@@ -93,8 +92,7 @@ async def remove_messages(db: Database, drop: Maildrop, uids: Sequence[int]) -> 
 
 def _remove(tx: Tx, drop: Maildrop, uids: Sequence[int]) -> None:
     access = _authorize(tx, drop, write=True)
-    emails = load_placed(tx, drop.account_id, drop.mailbox_id, uids)
-    save(tx, access, [(email, email.taken_from(drop.mailbox_id)) for email in emails])
+    take_out(tx, access, drop.mailbox_id, uids)
 
 
 def _authorize(tx: Tx, drop: Maildrop, *, write: bool = False) -> Access:

@@ -166,7 +166,8 @@ def destroy_script(tx: Tx, access: Access, script: StoredScript) -> None:
         raise Refusal("sieveIsActive", "The script is active. Deactivate it first")
     ours = scripts.c.account_id == access.account_id, scripts.c.id == script.id
     tx.execute(delete(scripts).where(*ours))
-    lifecycle.remove(tx, access.lock(tx), access.actor, Kind.SCRIPT, {_NO_CONTAINER: [script]})
+    removals = {_NO_CONTAINER: lifecycle.Removal.of([script])}
+    lifecycle.remove(tx, access.lock(tx), access.actor, Kind.SCRIPT, removals)
     access.lock(tx).record(STREAM, Event.DESTROYED, [script.id])
 
 

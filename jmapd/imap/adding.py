@@ -1,7 +1,8 @@
 """APPEND, COPY and MOVE."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
+from itertools import chain
 
 from capabilities.imap import adding
 from capabilities.imap.adding import Batch, Placed
@@ -18,6 +19,7 @@ from jmapd.imap.marking import in_chunks, require_writable
 from jmapd.imap.scripts import after_adding
 from jmapd.imap.session import Handlers, Session
 from storage.clock import SECOND
+from storage.db.database import CHUNK
 from storage.errors import Refusal
 
 _PAGE = 128
@@ -82,22 +84,50 @@ async def copy(session: Session, command: commands.Copy | commands.Move) -> str 
     if move:
         require_writable(session)
     account_id = await _account_of(session, command.mailbox)
-    if account_id == source.account_id:
+    if account_id != source.account_id:
+        placed = await _copy_across(session, command, uids, account_id)
+    elif move and len(uids) > CHUNK:
+        await _move_in_chunks(session, command, uids)
+        return None
+    else:
         placed = await session.write(
             adding.copy_within, source, uids, command.mailbox, move=move, whole=not command.uid
         )
-    else:
-        placed = await _copy_across(session, command, uids, account_id)
     await after_adding(session, placed, "COPY")
-    if not placed.uids or placed.uid_validity is None:
-        return None
-    sources, copies = (format_numbers(each).decode() for each in (placed.sources, placed.uids))
-    code = f"COPYUID {placed.uid_validity} {sources} {copies}"
     if not move:
-        return code
-    # RFC 6851 §4.3: it comes before the expunges.
-    session.note(code, "Moved")
+        return _copy_uid([placed])
+    _note_moved(session, [placed])
     return None
+
+
+async def _move_in_chunks(
+    session: Session, command: commands.Copy | commands.Move, uids: list[int]
+) -> None:
+    """RFC 6851 §3.3: a failure may leave some moved, so other writers need not wait for all."""
+    done: list[Placed] = []
+    try:
+        for chunk in in_chunks(uids, CHUNK):
+            where, whole = (session.view.ref, chunk, command.mailbox), not (command.uid or done)
+            done.append(await session.write(adding.copy_within, *where, move=True, whole=whole))
+            await after_adding(session, done[-1], "COPY")
+    finally:
+        _note_moved(session, done)
+
+
+def _note_moved(session: Session, parts: Sequence[Placed]) -> None:
+    """RFC 6851 §4.3: it comes before the expunges."""
+    if code := _copy_uid(parts):
+        session.note(code, "Moved")
+
+
+def _copy_uid(parts: Sequence[Placed]) -> str | None:
+    # The target's name may have come to mean another folder on the way.
+    parts = [part for part in parts if part.uids and part.uid_validity == parts[-1].uid_validity]
+    if not parts or parts[0].uid_validity is None:
+        return None
+    sources = format_numbers(chain.from_iterable(part.sources for part in parts)).decode()
+    copies = format_numbers(chain.from_iterable(part.uids for part in parts)).decode()
+    return f"COPYUID {parts[0].uid_validity} {sources} {copies}"
 
 
 async def _copy_across(

@@ -156,13 +156,37 @@ class Bulk(Prepared):
     the GIL for every value, which takes twice as long, and far longer beside a busy thread.
     """
 
+    def __init__(self, statement: Select[*tuple[Any, ...]]) -> None:
+        super().__init__(statement)
+        self.width = len(statement.selected_columns)
+
     def _finish(self, sql: str, dialect: Dialect) -> str:
         if dialect.name != "sqlite":
             return sql
-        assert isinstance(self._statement, Select)
-        names = [f"c{place}" for place in range(len(self._statement.selected_columns))]
+        names = [f"c{place}" for place in range(self.width)]
         arrays = ", ".join(f"json_group_array({name})" for name in names)
         return f"WITH bulk({', '.join(names)}) AS ({sql}) SELECT {arrays} FROM bulk"
+
+
+class Spanning:
+    """A hot statement on the rows that have given numbers in one column.
+
+    Numbers with no gap between them are asked for as a range, which spares a lookup for each.
+    """
+
+    def __init__(
+        self, numbers: ColumnElement[int], build: Callable[[ColumnElement[bool]], Prepared]
+    ) -> None:
+        self._range = build(numbers.between(integer("low"), integer("high")))
+        self._list = build(among(numbers, "numbers"))
+
+    def over(self, numbers: Iterable[int]) -> tuple[Prepared, dict[str, Any]]:
+        """The statement, and the values that choose its rows."""
+        wanted = set(numbers)
+        low, high = min(wanted, default=1), max(wanted, default=0)
+        if len(wanted) == high - low + 1:
+            return self._range, {"low": low, "high": high}
+        return self._list, {"numbers": sorted(wanted)}
 
 
 def prepared_insert(table: TableClause, *names: str) -> Prepared:

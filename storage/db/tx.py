@@ -75,7 +75,17 @@ class Tx:
         return rows[0] if rows else None
 
     def column(self, statement: Prepared, /, **values: Any) -> list[Any]:
+        if isinstance(statement, Bulk):
+            return self.columns(statement, **values)[0]
         return [row[0] for row in self.rows(statement, **values)]
+
+    def columns(self, statement: Prepared, /, **values: Any) -> list[list[Any]]:
+        assert isinstance(statement, Bulk)
+        self._cursor.execute(*statement.bind(self.dialect, values))
+        rows = self._cursor.fetchall()
+        if self.postgres:
+            return [[row[at] for row in rows] for at in range(statement.width)]
+        return [orjson.loads(each) for each in rows[0]]
 
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An insert that has `on_conflict_do_update` and `on_conflict_do_nothing`."""

@@ -40,6 +40,18 @@ class Removable(Protocol):
     def size(self) -> int: ...
 
 
+class Removal(msgspec.Struct, frozen=True):
+    ids: list[int]
+    lineages: list[int]
+    size: int
+    """Of them all."""
+
+    @staticmethod
+    def of(removed: Collection[Removable]) -> "Removal":
+        ids, lineages = [item.id for item in removed], [item.lineage_id for item in removed]
+        return Removal(ids, lineages, sum(item.size for item in removed))
+
+
 class Archived(msgspec.Struct, frozen=True, gc=False):
     id: int
     kind: str
@@ -117,11 +129,12 @@ _ARCHIVE = Prepared(
     )
 )
 _SIZE = Prepared(select(func.sum(items.c.size)).where(_MINE, among(items.c.id, "ids")))
+ARCHIVED = select(*(items.c[name] for name in Archived.__struct_fields__))
 _LOAD = {
     held: Bulk(
-        select(*(items.c[name] for name in Archived.__struct_fields__))
-        .where(_MINE, among(items.c.id, "ids"), in_archive(integer("now"), held=held))
-        .order_by(items.c.id)
+        ARCHIVED.where(
+            _MINE, among(items.c.id, "ids"), in_archive(integer("now"), held=held)
+        ).order_by(items.c.id)
     )
     for held in (False, True)
 }
@@ -240,7 +253,7 @@ def remove(
     ledger: Ledger,
     actor: Actor,
     kind: Kind,
-    by_origin: Mapping[str, Collection[Removable]],
+    by_origin: Mapping[str, Removal],
     *,
     from_trash: bool = False,
 ) -> None:
@@ -249,12 +262,11 @@ def remove(
     They are grouped by origin, the JSON from which their kind will know where to put them back.
     """
     for origin, removed in by_origin.items():
-        ids = [item.id for item in removed]
-        ledger.charge(-sum(item.size for item in removed), -kind.messages(len(ids)))
-        before = {ALIVE: True, IN: orjson.loads(origin)}, [item.lineage_id for item in removed]
+        ledger.charge(-removed.size, -kind.messages(len(removed.ids)))
+        before = {ALIVE: True, IN: orjson.loads(origin)}, removed.lineages
         action = "emptied" if from_trash else "removed"
         activity_id = journal.record(tx, ledger, actor, kind.value, action, [before])
-        _retire(tx, ledger, actor, ids, origin, activity_id, item_retention(tx), listed=True)
+        _retire(tx, ledger, actor, removed, origin, activity_id, item_retention(tx), listed=True)
 
 
 def set_origin(tx: Tx, account_id: int, ids: Collection[int], origin: str) -> None:
@@ -266,7 +278,7 @@ def set_origin(tx: Tx, account_id: int, ids: Collection[int], origin: str) -> No
 def discard(tx: Tx, ledger: Ledger, actor: Actor, kind: Kind, item: Removable, origin: str) -> None:
     """Remove an item that its owner never saw. It is kept only if a hold covers it."""
     ledger.charge(-item.size, -kind.messages(1))
-    _retire(tx, ledger, actor, [item.id], origin, None, None, listed=False)
+    _retire(tx, ledger, actor, Removal.of([item]), origin, None, None, listed=False)
 
 
 def replace(
@@ -301,7 +313,7 @@ def replace(
         tx,
         ledger,
         actor,
-        [version_id],
+        Removal([version_id], [version_id], old_size),
         origin,
         activity_id,
         item_retention(tx),
@@ -325,7 +337,7 @@ def _retire(
     tx: Tx,
     ledger: Ledger,
     actor: Actor,
-    ids: list[int],
+    removed: Removal,
     origin: str,
     activity_id: int | None,
     retention: int | None,
@@ -333,15 +345,16 @@ def _retire(
     listed: bool,
 ) -> None:
     tx.memo.pop((_check_count, ledger.account_id), None)
-    now = whole_seconds(tx.now)
+    ids, size, now = removed.ids, removed.size, whole_seconds(tx.now)
     if retention is None:
         # What a hold keeps from being purged is archived as expired, out of its owner's sight.
         ids, first = list(purge(tx, ledger, ids)), None
+        size = int(tx.column(_SIZE, account=ledger.account_id, ids=ids)[0]) if ids else 0
     else:
         first = ledger.take_archive_numbers(len(ids))
         ledger.record(ARCHIVE, Event.CREATED, ids if listed else ())
     if ids:
-        ledger.kept_bytes += int(tx.column(_SIZE, account=ledger.account_id, ids=ids)[0])
+        ledger.kept_bytes += size
         tx.run(
             _ARCHIVE,
             account=ledger.account_id,
@@ -394,7 +407,7 @@ def load_archived(
     tx: Tx, account_id: int, ids: Iterable[int], *, held: bool = False
 ) -> list[Archived]:
     """Those of the items that can be restored, in the order in which they were made."""
-    return [Archived(*row) for row in tx.rows(_LOAD[held], account=account_id, ids=ids, now=tx.now)]
+    return list(map(Archived, *tx.columns(_LOAD[held], account=account_id, ids=ids, now=tx.now)))
 
 
 def archived_with(tx: Tx, account_id: int, content_id: int) -> Archived | None:
@@ -424,12 +437,12 @@ def restore(
     """
     ids = [item.id for item in archived]
     _check_count(tx, ledger, kind, len(ids))
-    size = sum(item.size for item in archived)
+    size = sum([item.size for item in archived])
     ledger.charge(size, kind.messages(len(ids)))
     ledger.kept_bytes -= size
     first = ledger.take_ids(len(ids))
     tx.run(_REVIVE, account=ledger.account_id, ids=ids, first=first, changed=ledger.modseq)
-    listed = [item.id for item in archived if is_listed(kind, item.former_id)]
+    listed = ids if kind.lists_versions else [i.id for i in archived if i.former_id is None]
     ledger.record(ARCHIVE, Event.DESTROYED, listed)
     by_origin = defaultdict(list)
     for item in archived:

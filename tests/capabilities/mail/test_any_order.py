@@ -11,6 +11,7 @@ from capabilities.core.access import Access
 from capabilities.mail.copying import copy_emails
 from capabilities.mail.emails import load_first
 from capabilities.mail.keywords import pack_keywords
+from capabilities.mail.lots import load_lots
 from capabilities.mail.mailboxes import create_mailbox, destroy_mailbox, load_mailboxes
 from capabilities.mail.restoring import restore_emails
 from capabilities.mail.saving import save
@@ -34,8 +35,10 @@ def step(tx, access, rng):
         case 2:
             save(tx, access, [(e, e.taken_from(box)) for e in emails])
         case 3 | 4:
-            uids = copy_emails(tx, access, emails, box, other, move=rng.random() < 0.5)
-            assert uids == sorted(set(uids)) and len(uids) == len(emails)
+            uids = [e.uids[box] for e in emails]
+            lots = load_lots(tx, access.account_id, box, uids)
+            found, copies = copy_emails(tx, access, lots, box, other, move=rng.random() < 0.5)
+            assert found == uids and len(set(copies)) == len(emails)
         case 5:
             ids = tx.execute(select(items.c.id)).scalars().all()
             if archived := load_archived(tx, access.account_id, ids):

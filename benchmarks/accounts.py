@@ -13,7 +13,8 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.clients import Imap, Jmap, Lmtp
-from benchmarks.servers import USERS, Jmapd, seconds
+from benchmarks.servers import USERS, Jmapd
+from benchmarks.timing import seconds
 
 _FEW = _PAGE = 10
 _AT_START = len(USERS) + 1  # with the admin that `serve` makes

@@ -2,13 +2,17 @@
 
 import base64
 import http.client
+import imaplib
 import json
+import re
 import socket
+from itertools import zip_longest
 from urllib.parse import urlsplit
 
 from lxml import etree
 
-_TIMEOUT = 600
+_TIMEOUT = 1800
+_LITERAL = re.compile(rb"\{(\d+)\}\r\n")
 
 
 class Lines:
@@ -54,16 +58,40 @@ class Imap(Lines):
             raise RuntimeError(last)
         return data
 
-    def append(self, mailbox, messages):
-        literals = b"".join(b" {%d+}\r\n%s" % (len(each), each) for each in messages)
+    def drain(self, command):
+        """Run a command, and keep nothing of its answer but the length."""
+        self.socket.sendall(b"~tag~ %b\r\n" % command.encode())
+        length, tail = 0, b""
+        while not (tail.endswith(b"\n") and b"\n~tag~ OK" in tail):
+            length += len(data := self.receive())
+            tail = (tail + data[-256:])[-256:]
+            if b"~tag~ NO" in tail or b"~tag~ BAD" in tail:
+                raise RuntimeError(tail)
+        return length - len(tail) + tail.rindex(b"~tag~ OK")
+
+    def append(self, mailbox, messages, instants=()):
+        dates = [b" " + imaplib.Time2Internaldate(each).encode() for each in instants]
+        pairs = zip_longest(dates, messages, fillvalue=b"")
+        literals = b"".join(b"%b {%d+}\r\n%b" % (date, len(each), each) for date, each in pairs)
         self.run(b"APPEND " + mailbox.encode() + literals)
+
+    def search(self, keys):
+        found = self.run(f"UID SEARCH {keys}").split(b"* SEARCH")[1].split(b"\r")[0]
+        return sorted(map(int, found.split()))
+
+    def bodies(self, numbers):
+        data, at = self.run(f"FETCH {numbers} BODY.PEEK[]"), 0
+        while found := _LITERAL.search(data, at):
+            at = found.end() + int(found[1])
+            yield data[found.end() : at]
 
     def idle(self):
         self.socket.sendall(b"~tag~ IDLE\r\n")
         self.until(b"+")
 
-    def count(self, mailbox):
-        return int(self.run(f"STATUS {mailbox} (MESSAGES)").split(b"MESSAGES ")[1].split(b")")[0])
+    def count(self, mailbox, item="MESSAGES"):
+        status = self.run(f"STATUS {mailbox} ({item})")
+        return int(re.search(rb"%b (\d+)" % item.encode(), status)[1])
 
 
 class Lmtp(Lines):

@@ -13,8 +13,9 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.clients import Dav
-from benchmarks.compare import print_table
-from benchmarks.servers import Jmapd, Radicale, seconds
+from benchmarks.servers import Jmapd, Radicale
+from benchmarks.tables import print_table
+from benchmarks.timing import seconds
 
 _ROUNDS = 5
 _AT_ONCE = 100
@@ -142,7 +143,9 @@ def main():
                 rounds = [[each[work]() for each in pieces] for _ in range(_ROUNDS + 1)][1:]
                 for name, took in zip(times, zip(*rounds, strict=True), strict=True):
                     times[name][work] = statistics.median(took)
-    print_table(times)
+    pairs = {work: [1000 * each[work] for each in times.values()] for work in times["jmapd"]}
+    rows = [[work, own, other, other / own] for work, (own, other) in pairs.items()]
+    print_table(["Work (ms)", "jmapd", "Radicale", "Radicale ÷ jmapd"], rows)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ from statistics import median, quantiles
 from benchmarks import workloads
 from benchmarks.clients import Jmap
 from benchmarks.corpus import make_corpus
-from benchmarks.servers import Jmapd, seconds
+from benchmarks.jmap_workloads import inbox_page
+from benchmarks.servers import Jmapd
+from benchmarks.timing import seconds
 
 _MESSAGE_BYTES = 6000
 _PAUSE = 0.05
@@ -55,7 +57,7 @@ def watch(server, page, *words):
 
 def measure(server, folder, count):
     jmap = Jmap(server)
-    calls = workloads.inbox_page(jmap)
+    calls = inbox_page(jmap)
 
     def page():
         assert len(jmap.request(*calls)[1]["list"]) == 50

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.clients import Dav, Jmap
-from benchmarks.servers import Jmapd, seconds
+from benchmarks.servers import Jmapd
+from benchmarks.timing import seconds
 
 _MIB = 2**20
 _USING = "urn:ietf:params:jmap:filenode", "urn:jmapd:recovery"

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks.clients import Jmap, Lmtp
 from benchmarks.corpus import NEEDLE, NEEDLES, make_corpus
-from benchmarks.servers import Jmapd, seconds
+from benchmarks.servers import Jmapd
+from benchmarks.timing import seconds
 from capabilities.core.sizes import show_size
 from jmapd.values import parse_size
 

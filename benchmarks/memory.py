@@ -1,7 +1,5 @@
 """The resident memory of jmapd's main process, as a Markdown table."""
 
-import base64
-import random
 import resource
 import tempfile
 import time
@@ -9,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.clients import Imap, Lmtp
-from benchmarks.corpus import make_corpus
+from benchmarks.corpus import largest_message, make_corpus
 from benchmarks.servers import Jmapd
 
 _CONNECTIONS = 2000
@@ -20,12 +18,10 @@ def measure(server):
     yield "Idle, after starting", server.memory()
 
     before = server.memory("VmHWM")
-    body = base64.encodebytes(random.Random(1).randbytes(72 * 2**20)).replace(b"\n", b"\r\n")
-    head = b"Content-Type: application/zip\r\nContent-Transfer-Encoding: base64\r\n\r\n"
-    Lmtp(server).deliver("bob", head + body)
+    Lmtp(server).deliver("bob", message := largest_message())
     bob = Imap(server, "bob")
     bob.run("SELECT INBOX")
-    assert len(bob.run("FETCH 1 BODY[]")) > len(body)
+    assert len(bob.run("FETCH 1 BODY[]")) > len(message)
     yield "Added at the peak of delivering and fetching 99 MiB", server.memory("VmHWM") - before
 
     workloads.fill(server, make_corpus(10_000), indexed=True)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks.clients import Imap
 from benchmarks.corpus import make_corpus
-from benchmarks.servers import Dovecot, seconds
+from benchmarks.servers import Dovecot
+from benchmarks.timing import seconds
 
 _MBSYNC = """\
 IMAPStore far

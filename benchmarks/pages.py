@@ -13,7 +13,8 @@ from statistics import median
 from benchmarks import workloads
 from benchmarks.clients import Imap, basic
 from benchmarks.corpus import make_corpus
-from benchmarks.servers import Jmapd, seconds
+from benchmarks.servers import Jmapd
+from benchmarks.timing import seconds
 
 _SIZES = 1_000, 100_000
 _PAGES = {"Mail": ("/web/deleted", 50), "An empty tab": ("/web/deleted?kind=contacts", 0)}

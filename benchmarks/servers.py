@@ -10,19 +10,16 @@ import time
 from pathlib import Path
 
 from benchmarks.clients import Jmap
+from benchmarks.timing import seconds
 
 _PEERS = Path(__file__).with_name("peers")
 USERS = "alice", "bob", "carol"
 
 
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 class Server:
     password = "secret"
+    data = "."
+    is_indexed = False
     archive = None
     """The IMAP folder that shows what was expunged from the folder Moved."""
 
@@ -32,15 +29,22 @@ class Server:
     def login(self, user):
         return user
 
+    def disk(self):
+        """The megabytes of its mail and indexes."""
+        usage = subprocess.run(["du", "-sB1", self.folder / self.data], capture_output=True)
+        return int(usage.stdout.split()[0]) / 1e6
+
     def _read_endpoints(self):
         self.endpoints = json.loads((self.folder / "endpoints.json").read_text())
 
 
 class Jmapd(Server):
     archive = '"Recently Deleted"'
+    is_indexed = True
 
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, workers=1):
         super().__init__(folder)
+        self._workers = ("--workers", str(workers)) if workers > 1 else ()
         self._options = "--data", str(folder), *options
 
     def login(self, user):
@@ -52,7 +56,7 @@ class Jmapd(Server):
             add = *jmapd, "user", "add", self.login(user), "--password-stdin", *self._options
             subprocess.run(add, input=self.password, text=True, check=True, capture_output=True)
         serve = *jmapd, "serve", "--any-ports", "--keep-deleted", "30d", *self._options
-        self.process = subprocess.Popen(serve, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen([*serve, *self._workers], stdout=subprocess.DEVNULL)
         while not (self.folder / "endpoints.json").exists():
             if self.process.poll() is not None:
                 raise RuntimeError("jmapd did not start")
@@ -80,12 +84,13 @@ class Jmapd(Server):
         """As its owner would, over JMAP."""
         jmap, using = Jmap(self), ["urn:jmapd:recovery"]
         most = jmap.session["capabilities"]["urn:ietf:params:jmap:core"]["maxObjectsInSet"]
+        query = "ArchivedItem/query", {"limit": most}
 
         def work():
-            ids = jmap.request(("ArchivedItem/query", {}), using=using)[0]["ids"]
-            for start in range(0, len(ids), most):
-                update = {id_: {"status": "requestRestore"} for id_ in ids[start : start + most]}
-                jmap.request(("ArchivedItem/set", {"update": update}), using=using)
+            while ids := jmap.request(query, using=using)[0]["ids"]:
+                update = {id_: {"status": "requestRestore"} for id_ in ids}
+                [answer] = jmap.request(("ArchivedItem/set", {"update": update}), using=using)
+                assert len(answer["updated"]) == len(ids)
 
         return seconds(work)
 
@@ -132,11 +137,11 @@ class Radicale(Server):
 
 class Peer(Server):
     script = ""
-    index = False
+    data = "data"
 
     def _run(self, verb, *arguments):
         command = _PEERS / self.script, verb, self.folder, *arguments
-        environment = os.environ | {"FTS": str(int(self.index))}
+        environment = os.environ | {"FTS": str(int(self.is_indexed))}
         return subprocess.run(
             command, env=environment, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
@@ -168,4 +173,4 @@ class Cyrus(Peer):
 
 
 class IndexedCyrus(Cyrus):
-    index = True
+    is_indexed = True

@@ -12,7 +12,8 @@ from statistics import median
 from benchmarks import workloads
 from benchmarks.clients import Imap, Jmap
 from benchmarks.corpus import make_corpus
-from benchmarks.servers import Jmapd, seconds
+from benchmarks.servers import Jmapd
+from benchmarks.timing import seconds
 
 _USING = ["urn:jmapd:recovery"]
 _ACTS = {

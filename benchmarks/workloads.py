@@ -1,110 +1,164 @@
-"""What is timed. Each workload yields (name, seconds), and checks that the work was done."""
+"""What is timed over IMAP and LMTP. Each workload yields (work, seconds), and checks answers."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from statistics import median
 
-from benchmarks.clients import Imap, Jmap, Lmtp
-from benchmarks.corpus import NEEDLE, NEEDLES
-from benchmarks.servers import seconds
-
-CONNECTIONS = 8
-_NEWEST = {"sort": [{"property": "receivedAt", "isAscending": False}], "limit": 50}
-_LIST_PROPERTIES = [
-    *("threadId", "mailboxIds", "keywords", "from", "subject", "receivedAt", "size"),
-    *("hasAttachment", "preview"),
-]
+from benchmarks.clients import Imap, Lmtp
+from benchmarks.corpus import NEEDLE, NEEDLES, message_id, sent_at
+from benchmarks.targets import Work
+from benchmarks.timing import repeated, seconds, typical
 
 
-def typical(work, times=5):
-    """The median, after one run to warm caches."""
-    work()
-    return median(seconds(work) for _ in range(times))
-
-
-def fill(server, messages, *, indexed):
-    imap, messages = Imap(server), iter(messages)
-    while batch := list(islice(messages, 100)):
-        imap.append("INBOX", batch)
+def _inbox(server):
+    imap = Imap(server)
     imap.run("SELECT INBOX")
-    while indexed and len(_search(imap)) < NEEDLES:
-        time.sleep(1)
+    return imap
+
+
+def _until_found(imap, keys, count, pause=0.01):
+    while len(found := imap.search(keys)) < count:
+        time.sleep(pause)
+        imap.run("NOOP")
+    return found
+
+
+def fill(server, messages, *, indexed, user="alice"):
+    imap, messages, count = Imap(server, user), iter(messages), 0
+    while batch := list(islice(messages, 100)):
+        imap.append("INBOX", batch, map(sent_at, range(count, count := count + len(batch))))
+    imap.run("SELECT INBOX")
+    if indexed:
+        # An indexer works in order, so it is done when it has reached the last message.
+        _until_found(imap, f"* BODY {_a_word_of_the_last(imap)}", 1, pause=0.5)
+        _until_found(imap, f"TEXT {NEEDLE}", NEEDLES)
     imap.close()
 
 
-def _search(imap):
-    return imap.run(f"UID SEARCH TEXT {NEEDLE}").split(b"* SEARCH")[1].split(b"\r")[0].split()
+def _a_word_of_the_last(imap):
+    [message] = imap.bodies("*")
+    return re.search(rb"\r\n\r\n([a-z]+)", message)[1].decode()
+
+
+def reading(server, corpus):
+    imap, count = Imap(server), len(corpus)
+    exists = b"* %d EXISTS" % count
+    yield Work.SELECT, typical(lambda: imap.run("SELECT INBOX"), 101, lambda said: exists in said)
+
+    def has_all_flags(said):
+        uids = list(map(int, re.findall(rb"UID (\d+)", said)))
+        return uids == list(range(1, count + 1)) and said.count(b"FLAGS ()") == count
+
+    yield Work.FLAGS, typical(lambda: imap.run("FETCH 1:* (UID FLAGS)"), 11, has_all_flags)
+
+    ids = [message_id(each).encode() for each in corpus[-500:]]
+    files = sum(b"report.pdf" in each for each in corpus[-500:])
+
+    def has_newest(said):
+        return re.findall(rb'"<([^>]+)>"\)', said) == ids and said.count(b'"report.pdf"') == files
+
+    newest = f"FETCH {count - 499}:* (ENVELOPE BODYSTRUCTURE)"
+    yield Work.ENVELOPES, typical(lambda: imap.run(newest), 21, has_newest)
+
+    assert all(got == sent for got, sent in zip(imap.bodies("1:*"), corpus, strict=True))
+    least = sum(map(len, corpus))
+    bodies = "FETCH 1:* BODY.PEEK[]"
+    yield Work.BODIES, typical(lambda: imap.drain(bodies), 5, lambda n: 0 < n - least < 50 * count)
+
+    hits = [uid for uid, each in enumerate(corpus, 1) if NEEDLE.encode() in each]
+    yield Work.SEARCH, typical(lambda: imap.search(f"TEXT {NEEDLE}"), 21, hits.__eq__)
+    imap.close()
+
+
+def _marked(messages, word):
+    """Each with a word of their own at the start of its text."""
+    start = b"charset=utf-8\r\n\r\n"
+    return [each.replace(start, b"%b%b " % (start, word.encode()), 1) for each in messages]
+
+
+def _deliver(server, messages, connections, word):
+    """The time for each, until a search of the new mail finds them all."""
+    messages, imap = _marked(messages, word), _inbox(server)
+    first = imap.count("INBOX", "UIDNEXT")
+    clients = [Lmtp(server) for _ in range(connections)]
+
+    def send(share):
+        for message in messages[share::connections]:
+            clients[share].deliver("alice", message)
+
+    def work():
+        with ThreadPoolExecutor(connections) as pool:
+            list(pool.map(send, range(connections)))
+        imap.run("NOOP")
+        assert len(_until_found(imap, f"UID {first}:* BODY {word}", len(messages))) == len(messages)
+
+    took = seconds(work)
+    sent = {message_id(each): each for each in messages}
+    for stored in imap.bodies(f"{imap.count('INBOX') - len(messages) + 1}:*"):
+        assert stored.endswith(sent.pop(message_id(stored)))
+    for client in imap, *clients:
+        client.close()
+    return took / len(messages)
 
 
 def arriving(server, messages):
-    def send(share):
-        lmtp = Lmtp(server)
-        for message in messages[share::CONNECTIONS]:
-            lmtp.deliver("bob", message)
+    """New mail for the full inbox."""
+    part = len(messages) // 5
+    yield Work.DELIVERY, _deliver(server, messages[: 2 * part], 1, "quixotism")
+    yield Work.DELIVERY_BY_8, _deliver(server, messages[2 * part : 4 * part], 8, "juxtaposer")
 
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
-        took = seconds(lambda: list(pool.map(send, range(CONNECTIONS))))
-    bob = Imap(server, "bob")
-    assert bob.count("INBOX") == len(messages)
-    # A search waits for the index, so that indexing does not slow what is timed next.
-    bob.run("SELECT INBOX")
-    _search(bob)
-    yield f"LMTP over {CONNECTIONS} connections, per message", took / len(messages)
+    imap, some = Imap(server), messages[4 * part :]
+    took = seconds(lambda: [imap.append("INBOX", [each]) for each in some])
+    count = imap.count("INBOX")
+    imap.run("SELECT INBOX")
+    assert list(imap.bodies(f"{count - len(some) + 1}:*")) == some
+    yield Work.APPEND, took / len(some)
 
-    carol, some = Imap(server, "carol"), messages[:300]
-    yield "APPEND, per message", seconds(lambda: [carol.append("INBOX", [m]) for m in some]) / 300
-
-    carol.run("SELECT INBOX")
-    _search(carol)
-    carol.idle()
+    imap.idle()
     lmtp, delays = Lmtp(server), []
 
-    def hear():
-        while b"EXISTS" not in carol.receive():
+    def hear(exists):
+        while exists not in imap.receive():
             pass
         return time.perf_counter()
 
     with ThreadPoolExecutor(1) as pool:
-        for message in messages[:7]:
-            heard = pool.submit(hear)
-            time.sleep(0.3)
+        for number, message in enumerate(_marked(some[:11], "idly"), count + 1):
+            heard = pool.submit(hear, b"* %d EXISTS" % number)
+            time.sleep(0.6)
             start = time.perf_counter()
-            lmtp.deliver("carol", message)
+            lmtp.deliver("alice", message)
             delays.append(heard.result() - start)
-    yield "Delivery to IDLE", median(delays)
-
-
-def reading(server, count):
-    imap = Imap(server)
-    yield "SELECT", typical(lambda: imap.run("SELECT INBOX"), 21)
-    assert imap.run("FETCH 1:* (UID FLAGS)").count(b" FETCH (") == count
-    yield "FETCH all flags", typical(lambda: imap.run("FETCH 1:* (UID FLAGS)"))
-    newest = f"FETCH {count - 499}:* (ENVELOPE BODYSTRUCTURE)"
-    yield "FETCH 500 envelopes and structures", typical(lambda: imap.run(newest))
-    yield "FETCH all bodies", typical(lambda: imap.run("FETCH 1:* BODY.PEEK[]"), 1)
     imap.close()
+    yield Work.IDLE, median(delays)
 
 
-def searching(server):
-    imap = Imap(server)
-    imap.run("SELECT INBOX")
-    assert len(_search(imap)) == NEEDLES
-    yield f"SEARCH TEXT, {NEEDLES} hits", median(seconds(lambda: _search(imap)) for _ in range(3))
-    imap.close()
-
-
-def changing(server, count):
-    imap = Imap(server)
+def changing(server, corpus):
+    """Work on the first messages of the inbox, which are the corpus."""
+    imap, count = _inbox(server), len(corpus)
     imap.run("CREATE Moved")
-    imap.run("SELECT INBOX")
-    stores = [f"STORE 1:* {sign}FLAGS.SILENT (\\Seen)" for sign in "+-+"]
-    yield "STORE on all", median(seconds(lambda s=store: imap.run(s)) for store in stores)
-    yield "MOVE all", seconds(lambda: imap.run("MOVE 1:* Moved"))
+    signs = iter("+-+-+")
+
+    def store():
+        sign = next(signs)
+        took = seconds(lambda: imap.run(f"STORE 1:{count} {sign}FLAGS.SILENT (\\Seen)"))
+        assert len(imap.search("SEEN")) == (count if sign == "+" else 0)
+        return took
+
+    yield Work.STORE, median(repeated(store, 5))
+    yield Work.MOVE, seconds(lambda: imap.run(f"MOVE 1:{count} Moved"))
+    assert not imap.search(f"UID 1:{count}")
+    sizes = sorted(map(len, corpus))
+
+    def select_whole():
+        imap.run("SELECT Moved")
+        found = re.findall(rb"SIZE (\d+)", imap.run("FETCH 1:* RFC822.SIZE"))
+        assert sorted(map(int, found)) == sizes
 
     def expunge():
-        assert imap.count("Moved") == count
-        imap.run("SELECT Moved")
+        select_whole()
         imap.run("STORE 1:* +FLAGS.SILENT (\\Deleted)")
         took = seconds(lambda: imap.run("EXPUNGE"))
         imap.run("UNSELECT")
@@ -115,37 +169,11 @@ def changing(server, count):
         for command in f"SELECT {server.archive}", "MOVE 1:* Moved", "UNSELECT":
             imap.run(command)
 
-    expunged, restored = zip(*[(expunge(), server.restore()) for _ in range(3)], strict=True)
-    yield "EXPUNGE all into the archive", median(expunged)
-    yield "Restore all (JMAP; doveadm; unexpunge)", median(restored)
+    expunged, restored = zip(*repeated(lambda: (expunge(), server.restore()), 3), strict=True)
+    yield Work.EXPUNGE, median(expunged)
+    yield Work.RESTORE, median(restored)
     if server.archive:
-        rounds = [(expunge(), seconds(move_back)) for _ in range(3)]
-        yield "Restore all by IMAP MOVE", median(took for _, took in rounds)
-    assert imap.count("Moved") == count
-
-
-def inbox_page(jmap):
-    """The calls with which a client lists the inbox."""
-    [inbox] = jmap.request(("Mailbox/query", {"filter": {"role": "inbox"}}))[0]["ids"]
-    page = {"filter": {"inMailbox": inbox}, "collapseThreads": True, "calculateTotal": True}
-    found = {"resultOf": "0", "name": "Email/query", "path": "/ids"}
-    get = "Email/get", {"#ids": found, "properties": _LIST_PROPERTIES}
-    return ("Email/query", page | _NEWEST), get
-
-
-def jmap_client(server):
-    jmap = Jmap(server)
-    calls = inbox_page(jmap)
-    listed = jmap.request(*calls)[1]
-    assert len(listed["list"]) == 50
-    yield "JMAP inbox page", typical(lambda: jmap.request(*calls), 21)
-
-    update = {email["id"]: {"keywords/$flagged": True} for email in listed["list"][:10]}
-    jmap.request(("Email/set", {"update": update}))
-    changes = "Email/changes", {"sinceState": listed["state"]}
-    assert len(jmap.request(changes)[0]["updated"]) == 10
-    yield "JMAP Email/changes", typical(lambda: jmap.request(changes), 21)
-
-    search = "Email/query", {"filter": {"text": NEEDLE}} | _NEWEST
-    assert len(jmap.request(search)[0]["ids"]) == NEEDLES
-    yield "JMAP text search", typical(lambda: jmap.request(search), 21)
+        rounds = repeated(lambda: (expunge(), seconds(move_back)), 3)
+        yield Work.RESTORE_BY_IMAP, median(took for _, took in rounds)
+    select_whole()
+    imap.close()

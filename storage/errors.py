@@ -1,6 +1,8 @@
 """The ways an operation can fail. Each text is fit to show to the client."""
 
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Refusal(Exception):
@@ -15,6 +17,13 @@ class Refusal(Exception):
 
 def invalid(description: str, *properties: str) -> Refusal:
     return Refusal("invalidProperties", description, properties=list(properties))
+
+
+def accepted(outcome: T | Refusal) -> T:
+    """Raise a refusal that was held back for its turn."""
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return outcome
 
 
 class Unavailable(Exception):

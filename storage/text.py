@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Container, Iterator
 from itertools import count
 
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+"""What no folder's name has, over any protocol (RFC 9051 §5.1)."""
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 

@@ -6,7 +6,7 @@ from sqlalchemy import Text, and_, bindparam, select
 
 from capabilities.accounts.addresses import Address
 from capabilities.accounts.default_domain import full_address
-from storage.db.sql import Prepared, among
+from storage.db.sql import Prepared, among, integer
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.tables.directory import accounts, addresses, domain_names, domains
@@ -30,6 +30,7 @@ _MAIN_ADDRESSES = Prepared(
     .join_from(accounts, domains)
     .where(among(accounts.c.id, "ids"))
 )
+_TENANT = Prepared(select(accounts.c.tenant_id).where(accounts.c.id == integer("account"), LIVE))
 
 
 def owner_of(tx: Tx, address: Address) -> int | None:
@@ -56,6 +57,11 @@ def account_named(tx: Tx, name: str) -> int:
 
 def is_live(tx: Tx, account_id: int) -> bool:
     return bool(tx.execute(select(LIVE).where(accounts.c.id == account_id)).scalar())
+
+
+def tenant_if_live(tx: Tx, account_id: int) -> list[int | None]:
+    """The account's tenant, which is None outside any. Empty if it is deleted or missing."""
+    return list(tx.column(_TENANT, account=account_id))
 
 
 def main_addresses(tx: Tx, account_ids: Iterable[int]) -> dict[int, str]:

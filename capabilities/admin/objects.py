@@ -11,7 +11,7 @@ from capabilities.core.filters import walk_filter
 from capabilities.core.methods import method, standard_methods
 from capabilities.core.records import Records, Verb
 from capabilities.core.registry import Method
-from capabilities.core.wire import Ids, Json
+from capabilities.core.wire import Json
 from storage.actor import Actor
 from storage.db.tx import Tx
 from storage.errors import Refusal
@@ -55,16 +55,6 @@ class ServerObject(ManagedObject):
     def authorize(self, actor: Actor) -> None:
         for permission in needed_permissions(self):
             require_server_level(actor, permission)
-
-
-class SingletonIds(Ids):
-    """For a type that has one object, whose id is the prefix."""
-
-    def encode(self, number: int) -> str:
-        return self.prefix
-
-    def decode(self, text: object) -> int | None:
-        return 1 if text == self.prefix else None
 
 
 def wrong_type(description: str, name: str) -> Refusal:

@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from capabilities.accounts.audit import audit
 from capabilities.accounts.permissions import require_server_level
 from capabilities.admin.cron import checked_cron, daily
-from capabilities.admin.objects import ServerObject, SingletonIds, whole_number, wrong_type
+from capabilities.admin.objects import ServerObject, whole_number, wrong_type
 from capabilities.core.access import Access
-from capabilities.core.call import Call
 from capabilities.core.patch import apply_patch, patched_properties
-from capabilities.core.wire import Json
+from capabilities.core.wire import SINGLETON, Json
 from storage.actor import Actor
 from storage.clock import DAY, SECOND
 from storage.db.tx import Tx
@@ -109,12 +108,8 @@ def _checked(name: str, value: object) -> object:
 
 class DataRetention(ServerObject):
     name = "x:DataRetention"
-    letter = "singleton"
+    letter = SINGLETON
     properties = ("id", *_DEFAULTS)
-
-    def __init__(self, call: Call, verb: str, arguments: Json) -> None:
-        super().__init__(call, verb, arguments)
-        self.ids = SingletonIds(self.letter)
 
     def default_properties(self) -> Sequence[str]:
         """Other servers' tools do not know ours, so those are given only when asked for."""

@@ -1,6 +1,5 @@
 """What has been copied from a source, and where it went. It is written with each copy."""
 
-import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -26,8 +25,7 @@ from storage.tables.connected import copied_folders as folders
 from storage.tables.connected import copied_messages as messages
 from storage.tables.items import items
 from storage.tables.mail import mailboxes
-
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+from storage.text import CONTROL
 
 
 class CopiedFolder(msgspec.Struct, frozen=True):
@@ -117,7 +115,7 @@ def fit_path(path: Sequence[str]) -> list[str]:
     """The nearest names that a mailbox here can have."""
     if len(path) > MAX_DEPTH:
         path = [*path[: MAX_DEPTH - 1], "/".join(path[MAX_DEPTH - 1 :])]
-    names = (_CONTROLS.sub(" ", each.replace("/", "\N{DIVISION SLASH}")) or "_" for each in path)
+    names = (CONTROL.sub(" ", each.replace("/", "\N{DIVISION SLASH}")) or "_" for each in path)
     encoded = (unicodedata.normalize("NFC", each).encode(errors="replace") for each in names)
     return [each[:MAX_NAME_BYTES].decode(errors="ignore") for each in encoded]
 

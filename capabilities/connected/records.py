@@ -16,7 +16,7 @@ from capabilities.core.call import Arguments, Call
 from capabilities.core.records import Records, SetArguments
 from capabilities.core.wire import Ids, Json, utc_date
 from storage.db.tx import Tx
-from storage.errors import Refusal, invalid
+from storage.errors import Refusal, accepted, invalid
 
 K = TypeVar("K")
 
@@ -55,12 +55,6 @@ async def _outcomes(attempts: dict[K, Awaitable[Verified]]) -> dict[K, Verified 
             raise result
         results[key] = result
     return results
-
-
-def _verified(outcome: Verified | Refusal) -> Verified:
-    if isinstance(outcome, Refusal):
-        raise outcome
-    return outcome
 
 
 class ConnectedAccounts(Records):
@@ -135,7 +129,7 @@ class ConnectedAccounts(Records):
         return {id_: shown(its) for id_, its in accounts.load_all(tx, self.account_id, ids).items()}
 
     def create(self, tx: Tx, access: Access, creation_id: str, values: Json) -> tuple[int, Json]:
-        new, wanted = _verified(self._new[creation_id]), checked(_split(values)[0], Preferences)
+        new, wanted = accepted(self._new[creation_id]), checked(_split(values)[0], Preferences)
         made = connecting.connect(tx, self.services.store, access, new, wanted)
         return made.id, {
             name: v for name, v in shown(made).items() if (name, v) not in values.items()
@@ -152,7 +146,7 @@ class ConnectedAccounts(Records):
         if login:
             # Send access may go in the patch that drops the SMTP server, or come with one.
             accounts.prefer(tx, access, id_, {"access": "read"} if "access" in values else {})
-            connecting.reconnect(tx, access, self._locks[id_], _verified(self._again[id_]))
+            connecting.reconnect(tx, access, self._locks[id_], accepted(self._again[id_]))
         accounts.prefer(tx, access, id_, values)
         after = self.read(tx, access, [id_], ())[id_]
         return {n: v for n, v in after.items() if v != changes.get(n, before[n])} or None

@@ -46,6 +46,13 @@ def apply_patch(record: Json, patch: Json) -> Json:
     return {name: new for name, new in result.items() if differs(record.get(name, _ABSENT), new)}
 
 
+def open_to_sharees(record: Json, patch: Json) -> Json:
+    """A patch may add the first sharee by its path, though `shareWith` is null until then."""
+    if any(path.startswith("shareWith/") for path in patch):
+        return record | {"shareWith": record["shareWith"] or {}}
+    return record
+
+
 def differs(old: object, new: object) -> bool:
     # Python holds 1 equal to True; JSON does not.
     if isinstance(old, dict) and isinstance(new, dict):

@@ -9,7 +9,7 @@ import msgspec
 from capabilities.core.access import Access, open_account
 from capabilities.core.call import Arguments, Call, account_number, read_arguments
 from capabilities.core.patch import apply_patch, patched_properties
-from capabilities.core.wire import Ids, Json, encode_state
+from capabilities.core.wire import SINGLETON, Ids, Json, SingletonIds, encode_state
 from storage.db.tx import Tx
 from storage.errors import Refusal, invalid
 from storage.feed import Delta, Position, head, read_changes
@@ -104,7 +104,8 @@ class Records:
             self.account_id = call.actor.account_id or 0
         else:
             self.account_id = account_number(self.args.account_id)
-        self.ids = Ids(self.letter, None if self.server_wide else self.account_id)
+        owner = None if self.server_wide else self.account_id
+        self.ids = SingletonIds() if self.letter == SINGLETON else Ids(self.letter, owner)
         self.created: dict[str, str] = {}
         """The ids that this call has made so far, by creation id."""
         self.extra: Json = {}

@@ -40,6 +40,20 @@ class Ids:
         return None
 
 
+class SingletonIds(Ids):
+    """For a type that has one object, whose number is 1."""
+
+    def __init__(self) -> None:
+        super().__init__(SINGLETON)
+
+    def encode(self, number: int) -> str:
+        return SINGLETON
+
+    def decode(self, text: object) -> int | None:
+        return 1 if text == SINGLETON else None
+
+
+SINGLETON = "singleton"
 ACCOUNT_IDS = Ids("a")
 
 

@@ -14,11 +14,11 @@ from capabilities.accounts.standing import Origin, SignInFailed, is_current
 from capabilities.accounts.throttle import Throttled
 from capabilities.accounts.tokens import Kind
 from capabilities.accounts.totp import Totp, parse_url, seal_totp
-from capabilities.admin.objects import SingletonIds, needed_permissions, wrong_type
+from capabilities.admin.objects import needed_permissions, wrong_type
 from capabilities.core.access import Access
 from capabilities.core.call import Call
 from capabilities.core.records import Records
-from capabilities.core.wire import Json
+from capabilities.core.wire import SINGLETON, Json
 from storage.actor import Actor
 from storage.db.tx import Tx
 from storage.errors import Refusal, invalid
@@ -52,7 +52,7 @@ def _flattened(patch: Json) -> dict[str, str | None]:
 
 class AccountPassword(Records):
     name = "x:AccountPassword"
-    letter = "singleton"
+    letter = SINGLETON
     stream = None
     server_wide = True
     account_optional = True
@@ -60,7 +60,6 @@ class AccountPassword(Records):
 
     def __init__(self, call: Call, verb: str, arguments: Json) -> None:
         super().__init__(call, verb, arguments)
-        self.ids = SingletonIds(self.letter)
         self._change: _Change | Refusal = self.not_found()
 
     def _authorize(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from capabilities.core.access import Access
+from capabilities.core.patch import open_to_sharees
 from capabilities.core.records import Records, SetArguments
 from capabilities.core.wire import Json
 from capabilities.entries.changing import destroy_collection
@@ -91,9 +92,7 @@ class Collections(Records):
         return id_, {n: v for n, v in record.items() if n not in values or values[n] != v}
 
     def changes_of(self, id_: int, record: Json, patch: Json) -> Json:
-        if any(path.startswith("shareWith/") for path in patch):
-            record = record | {"shareWith": record["shareWith"] or {}}
-        return super().changes_of(id_, record, patch)
+        return super().changes_of(id_, open_to_sharees(record, patch), patch)
 
     def update(self, tx: Tx, access: Access, id_: int, changes: Json) -> Json | None:
         kind = self.kind

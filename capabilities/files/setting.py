@@ -14,7 +14,7 @@ from capabilities.blobs.uploads import is_unused, mark_used
 from capabilities.core import writing
 from capabilities.core.access import Access
 from capabilities.core.copying import CopyArguments, destroy_originals, open_source
-from capabilities.core.patch import apply_patch, differs
+from capabilities.core.patch import apply_patch, differs, open_to_sharees
 from capabilities.core.records import SetArguments, stream_state
 from capabilities.core.wire import Ids, Json
 from capabilities.files import changing, properties, saving
@@ -211,8 +211,8 @@ class NodeChanges(FileNodes):
         old, clashes = tree.get(id_), self._clashes(id_)
         before = present(tree, [old])[id_]
         basis = before | {"id": self.ids.encode(id_)}
-        if old.is_directory and any(path.startswith("shareWith/") for path in patch):
-            basis["shareWith"] = basis["shareWith"] or {}
+        if old.is_directory:
+            basis = open_to_sharees(basis, patch)
         values = properties.own_values(old.type, apply_patch(basis, patch))
         if fixed := [name for name in (*_SERVER_SET, "@type") if name in values]:
             raise invalid(f"These cannot be changed: {', '.join(fixed)}", *fixed)

@@ -23,7 +23,7 @@ from capabilities.mail.mime.intake import Taken
 from capabilities.mail.saving import save
 from storage.db.sql import Prepared, among, integer, prepared_insert
 from storage.db.tx import Tx
-from storage.errors import Refusal
+from storage.errors import Refusal, accepted
 from storage.lifecycle.kinds import Kind
 from storage.tables.items import blobs, items
 from storage.tables.mail import imported_places as places
@@ -94,9 +94,9 @@ class Filer:
         for at, message in enumerate(messages):
             try:
                 if at in results:
-                    email = _accepted(results[at])
+                    email = accepted(results[at])
                 elif (sha256 := hashes[at]) in firsts:
-                    email = _accepted(results[firsts[sha256]])
+                    email = accepted(results[firsts[sha256]])
                 elif (id_ := ids[sha256]) in emails:
                     email = emails[id_]
                 else:
@@ -145,9 +145,3 @@ class Filer:
                 or mailboxes.create_mailbox(tx, self._access, name, parent)
             ).id
         return self._mailboxes[path]
-
-
-def _accepted(result: Email | Refusal) -> Email:
-    if isinstance(result, Refusal):
-        raise result
-    return result

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 
 from capabilities.accounts.audit import audit
 from capabilities.accounts.authority import as_of_now
-from capabilities.accounts.directory import LIVE
+from capabilities.accounts.directory import tenant_if_live
 from capabilities.accounts.permissions import require
 from capabilities.blobs.ids import parse_blob_id
 from capabilities.blobs.reading import Readable, find_blob
@@ -21,13 +21,11 @@ from storage.errors import Refusal
 from storage.ledger import lock_account
 from storage.lifecycle.holds import is_held
 from storage.lifecycle.items import awaits_destruction, in_archive, only_held
-from storage.tables.directory import accounts
 from storage.tables.items import items
 
 AUDITED_AS = "x:ArchivedItem"
 GET, QUERY, UPDATE, DESTROY = (f"sysArchivedItem{v}" for v in ("Get", "Query", "Update", "Destroy"))
 
-_TENANT = Prepared(select(accounts.c.tenant_id).where(accounts.c.id == integer("account"), LIVE))
 _MINE = items.c.account_id == integer("account")
 _KEPT = {
     held: Prepared(
@@ -64,7 +62,7 @@ def _owns(tx: Tx, actor: Actor, account_id: int) -> bool:
 def _manages(tx: Tx, actor: Actor, account_id: int) -> bool:
     if actor.tenant_id is None:
         return "impersonate" in actor.permissions
-    in_tenant = tx.column(_TENANT, account=account_id) == [actor.tenant_id]
+    in_tenant = tenant_if_live(tx, account_id) == [actor.tenant_id]
     return in_tenant and "sysAccountUpdate" in actor.permissions
 
 
@@ -74,7 +72,7 @@ def _authorize(tx: Tx, actor: Actor, account_id: int, permissions: Iterable[str]
     if not _owns(tx, actor, account_id):
         if not _manages(tx, actor, account_id):
             raise Refusal("forbidden", "That account's archive is not open to you")
-        if not tx.rows(_TENANT, account=account_id):
+        if not tenant_if_live(tx, account_id):
             raise Refusal("accountNotFound", "The account does not exist")
 
 

@@ -8,11 +8,10 @@ from sqlalchemy import ColumnElement, func, null, select
 from capabilities.accounts.authority import in_reach
 from capabilities.accounts.directory import LIVE
 from capabilities.accounts.permissions import require
-from capabilities.admin.objects import ManagedObject, SingletonIds
+from capabilities.admin.objects import ManagedObject
 from capabilities.core import filters
 from capabilities.core.access import Access
-from capabilities.core.call import Call
-from capabilities.core.wire import Json
+from capabilities.core.wire import SINGLETON, Json
 from capabilities.holds.authority import sees_held
 from capabilities.recovery.deleting import GET, is_kept
 from storage.actor import Actor
@@ -95,12 +94,8 @@ class AccountUsages(ManagedObject):
 
 class StorageReport(ManagedObject):
     name = "StorageReport"
-    letter = "singleton"
+    letter = SINGLETON
     properties = ("id", *totals(()))
-
-    def __init__(self, call: Call, verb: str, arguments: Json) -> None:
-        super().__init__(call, verb, arguments)
-        self.ids = SingletonIds(self.letter)
 
     def all_ids(self, tx: Tx, access: Access, limit: int) -> Sequence[int]:
         return [1]

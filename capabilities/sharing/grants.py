@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from sqlalchemy import delete, select
 
 from capabilities.accounts.addresses import parse_address
-from capabilities.accounts.directory import LIVE, owner_of
+from capabilities.accounts.directory import owner_of, tenant_if_live
 from capabilities.core.access import ALL_RIGHTS, Access, reachable_accounts
 from capabilities.core.wire import Ids, Json
 from capabilities.sharing.kinds import Shareable, in_order
@@ -20,7 +20,7 @@ from storage.db.tx import Tx
 from storage.errors import Refusal, invalid
 from storage.ledger import Event
 from storage.lifecycle import journal
-from storage.tables.directory import accounts, shares
+from storage.tables.directory import shares
 
 MAX_GRANTEES = 1000
 
@@ -37,7 +37,6 @@ _UNSUBSCRIBED = Prepared(
         _IN_ACCOUNT, shares.c.grantee_id == integer("actor"), ~shares.c.subscribed
     )
 )
-_TENANT = Prepared(select(accounts.c.tenant_id).where(accounts.c.id == integer("account"), LIVE))
 
 
 def grants_on(tx: Tx, access: Access, container_id: int) -> dict[int, str]:
@@ -57,7 +56,7 @@ def grantee_named(tx: Tx, access: Access, address: str) -> int:
 
 def _are_neighbours(tx: Tx, one: int, other: int) -> bool:
     """Nothing is shared across tenants, where another's account answers as a missing one does."""
-    return tx.column(_TENANT, account=one) == tx.column(_TENANT, account=other)
+    return tenant_if_live(tx, one) == tenant_if_live(tx, other)
 
 
 def set_rights(

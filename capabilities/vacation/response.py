@@ -6,9 +6,8 @@ from typing import Any
 from sqlalchemy import select
 
 from capabilities.core.access import Access
-from capabilities.core.call import Call
 from capabilities.core.records import Records
-from capabilities.core.wire import Ids, Json, parse_date, utc_date
+from capabilities.core.wire import SINGLETON, Json, parse_date, utc_date
 from capabilities.mail.mime.markup import html_text
 from capabilities.sieve.scripts import open_own
 from capabilities.vacation.replies import Reply, text_entity
@@ -63,23 +62,11 @@ def current_reply(tx: Tx, account_id: int) -> Reply | None:
     return Reply(f"response {row[0]}", PERIOD, entity, response["subject"])
 
 
-class _Singleton(Ids):
-    def encode(self, number: int) -> str:
-        return "singleton"
-
-    def decode(self, text: object) -> int | None:
-        return 1 if text == "singleton" else None
-
-
 class VacationResponses(Records):
     name = stream = "VacationResponse"
-    letter = ""
+    letter = SINGLETON
     writable = tuple(_OFF)
     properties = "id", *_OFF
-
-    def __init__(self, call: Call, verb: str, arguments: Json) -> None:
-        super().__init__(call, verb, arguments)
-        self.ids = _Singleton(self.letter)
 
     def open(self, tx: Tx, *, write: bool = False) -> Access:
         return open_own(tx, self.call.actor, self.account_id, write=write)

@@ -130,7 +130,7 @@ def command(
     settings: Iterable[str] = (),
 ) -> Callable[[Callable[..., Awaitable[None]]], Command]:
     """Register `async def function(shell, ...)`. It gains --data, --json and their kin."""
-    json = _parameter("json", bool, False, typer.Option("--json", help="Report in JSON."))
+    json = inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Json)
 
     def decorate(function: Callable[..., Awaitable[None]]) -> Command:
         @wraps(function)

@@ -16,6 +16,7 @@ from capabilities.core.wire import Json
 from jmapd.cli.command import Shell, UserName, command
 from jmapd.cli.naming import account_named
 from jmapd.cli.output import print_json, print_table
+from jmapd.cli.passwords import FromStdin
 from jmapd.cli.remotes import copying, parse_host, remote_password
 from storage.db.tx import Tx
 from storage.errors import Refusal, SetupError
@@ -29,9 +30,6 @@ Which = Annotated[str, typer.Argument(metavar="ADDRESS", help="The connected add
 Imap = Annotated[str | None, typer.Option(metavar="URL", help="Like imaps://imap.example.net.")]
 Smtp = Annotated[str | None, typer.Option(metavar="URL", help="Like smtps://smtp.example.net.")]
 Username = Annotated[str | None, typer.Option(metavar="NAME", help="If it is not the address.")]
-FromStdin = Annotated[
-    bool, typer.Option("--password-stdin", help="Read the password from standard input.")
-]
 Name = Annotated[str | None, typer.Option(metavar="TEXT", help="What to call it.")]
 Alert = Annotated[bool | None, typer.Option("--alert/--no-alert", help="Tell of new mail there.")]
 Mirror = Annotated[bool | None, typer.Option("--mirror/--no-mirror", help="Copy every folder.")]

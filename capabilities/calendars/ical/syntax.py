@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from capabilities.entries.folding import folded
+
 MAX_DEPTH = 8
 
 _FOLD = re.compile(rb"(?:\r*+\n|\r)[ \t]")
@@ -72,15 +74,7 @@ class Line(msgspec.Struct, frozen=True):
         return [unescape(item) for item in _LIST_ITEM.findall(self.value)]
 
     def folded(self) -> bytes:
-        data = f"{self.name}{self.spelled_parameters}:{self.value}".encode()
-        pieces, start, room = [], 0, 75
-        while len(data) - start > room:
-            end = start + room
-            while data[end] & 0xC0 == 0x80:
-                end -= 1
-            pieces.append(data[start:end])
-            start, room = end, 74
-        return b"\r\n ".join([*pieces, data[start:]]) + b"\r\n"
+        return folded(f"{self.name}{self.spelled_parameters}:{self.value}".encode()) + b"\r\n"
 
 
 class Component(msgspec.Struct):

@@ -9,6 +9,7 @@ from contextlib import suppress
 import msgspec
 import webencodings
 
+from capabilities.entries.folding import folded
 from storage.errors import Refusal
 
 MAX_LINES = 20_000
@@ -274,15 +275,7 @@ def spell(line: Line) -> bytes:
     head = f"{line.group}.{line.name}" if line.group else line.name
     for name, values in line.parameters.items():
         head += f";{name}={','.join(map(_parameter_value, values))}"
-    data = _CONTROL.sub("", f"{head}:{line.value}").encode()
-    parts, start, room = [], 0, 75
-    while len(data) - start > room:
-        end = start + room
-        while data[end] & 0xC0 == 0x80:
-            end -= 1
-        parts.append(data[start:end])
-        start, room = end, 74
-    return b"\r\n ".join([*parts, data[start:]])
+    return folded(_CONTROL.sub("", f"{head}:{line.value}").encode())
 
 
 def value_start(card: VCard, line: Line) -> int:

@@ -8,6 +8,7 @@ import msgspec
 
 from capabilities.core.access import Access
 from capabilities.core.filters import check_sort, expect, python_filter, unsupported_filter
+from capabilities.core.patch import open_to_sharees
 from capabilities.core.records import (
     Comparator,
     QueryArguments,
@@ -136,9 +137,7 @@ class Mailboxes(Records):
         return box.id, {n: v for n, v in record.items() if n not in values or values[n] != v}
 
     def changes_of(self, id_: int, record: Json, patch: Json) -> Json:
-        if any(path.startswith("shareWith/") for path in patch):
-            record = record | {"shareWith": record["shareWith"] or {}}
-        return super().changes_of(id_, record, patch)
+        return super().changes_of(id_, open_to_sharees(record, patch), patch)
 
     def update(self, tx: Tx, access: Access, id_: int, changes: Json) -> Json | None:
         fields = self._fields(changes)

@@ -7,6 +7,7 @@ import msgspec
 
 from capabilities.mail.mime.addresses import Group, Mailbox, mailboxes_of, parse_addresses
 from capabilities.mail.mime.dates import parse_date
+from capabilities.mail.mime.envelope import ADDRESS_FIELDS
 from capabilities.mail.mime.fields import Field, strip_comments, unfold
 from capabilities.mail.mime.words import readable
 from storage.text import storable
@@ -14,7 +15,6 @@ from storage.text import storable
 _BRACKETED = re.compile(r"<([^<>]*)>")
 _PROPERTY = re.compile(r"header:([!-9;-~]+)(?::as([A-Za-z]+))?(:all)?")
 
-_ADDRESS_FIELDS = ("from", "sender", "reply-to", "to", "cc", "bcc")
 _ID_FIELDS = ("message-id", "in-reply-to", "references", "resent-message-id")
 _LIST_FIELDS = ("help", "unsubscribe", "subscribe", "post", "owner", "archive")
 # The forms, besides Raw, of the fields of RFC 5322 and RFC 2369. Other fields take any form.
@@ -22,7 +22,7 @@ _ALLOWED_FORMS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("subject", "comments", "keywords"), ("Text",)),
     **{
         prefix + name: ("Addresses", "GroupedAddresses")
-        for name in _ADDRESS_FIELDS
+        for name in ADDRESS_FIELDS
         for prefix in ("", "resent-")
     },
     **dict.fromkeys(_ID_FIELDS, ("MessageIds",)),

@@ -90,11 +90,6 @@ def walk(root: Part) -> Iterator[Part]:
         stack += reversed(part.children)
 
 
-def find_part(root: Part, part_id: str) -> Part | None:
-    """The part with a JMAP partId."""
-    return next((part for part in walk(root) if part.part_id == part_id), None)
-
-
 class _Delimiter(NamedTuple):
     depth: int  # of the multipart that it belongs to; -1 at the end of the message
     start: int  # of the line end before it, which is part of it (RFC 2046 §5.1.1)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from capabilities.sieve.language.errors import Refused, quote
 from capabilities.sieve.language.limits import MAX_MAILBOX_OCTETS, MAX_VARIABLE_OCTETS
+from storage.text import CONTROL
 
 _ATOM = re.compile(rb'[^\x00-\x20\x7f-\xff(){%*"\\\]]+')
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _SYSTEM_FLAGS = {
     flag.lower(): flag
     for flag in (rb"\Answered", rb"\Deleted", rb"\Draft", rb"\Flagged", rb"\Seen")
@@ -22,7 +22,7 @@ def mailbox_name(value: bytes) -> str:
         name = value.decode()
     except UnicodeDecodeError:
         raise Refused(f"the mailbox name {quote(value)} is not valid UTF-8") from None
-    if _CONTROL.search(name):
+    if CONTROL.search(name):
         raise Refused(f"the mailbox name {quote(value)} has a control character")
     return "INBOX" if value.upper() == b"INBOX" else name
 

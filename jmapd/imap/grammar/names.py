@@ -6,12 +6,11 @@ from contextlib import suppress
 from capabilities.imap.utf7 import decode_utf7
 from jmapd.imap.grammar.cursor import Cursor
 from jmapd.imap.grammar.errors import ProtocolError
+from storage.text import CONTROL
 
 DELIMITER = "/"
 
 _INBOX = re.compile(rf"INBOX(?={DELIMITER}|\Z)", re.IGNORECASE | re.ASCII)
-# RFC 9051 §5.1, RFC 6855 §3: no control characters, nor line or paragraph separators.
-_FORBIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def decode_name(data: bytes, utf8: bool) -> str:
@@ -21,7 +20,7 @@ def decode_name(data: bytes, utf8: bool) -> str:
     except ValueError:
         text = f"Mailbox name is not valid {'UTF-8' if utf8 else 'modified UTF-7'}"
         raise ProtocolError(text, status="NO", code="CANNOT") from None
-    if _FORBIDDEN.search(name):
+    if CONTROL.search(name):
         raise ProtocolError("Mailbox name has a control character", status="NO", code="CANNOT")
     # RFC 9051 §5.1: INBOX alone ignores case.
     return "INBOX" + name[5:] if is_under_inbox(name) else name

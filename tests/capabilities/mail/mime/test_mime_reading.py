@@ -10,7 +10,7 @@ from capabilities.mail.mime.bodystructure import render_body
 from capabilities.mail.mime.buffer import WINDOW
 from capabilities.mail.mime.digest import digest
 from capabilities.mail.mime.normalize import normalize
-from capabilities.mail.mime.parts import Part, find_part, load_structure, split, walk
+from capabilities.mail.mime.parts import Part, load_structure, split, walk
 from capabilities.mail.mime.sections import section_range
 from capabilities.mail.mime.text import body_value, searchable_text
 
@@ -177,7 +177,7 @@ def test_a_mapped_file_reads_as_its_bytes_do(tmp_path):
     ):
         assert normalize(mapped) is None
         assert digest(mapped) == digest(raw)
-        assert find_part(split(mapped), "2").size == 3 * WINDOW
+        assert {part.part_id: part.size for part in walk(split(mapped))}["2"] == 3 * WINDOW
 
 
 def test_the_body_lists_follow_the_example_of_rfc_8621():

@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import select, update
 
 from storage.tables.items import blobs
+from tests.harness.evidence import objects
 from tests.harness.messages import message
 
 SECRET = b"the combination is 3-14-15"
@@ -15,10 +16,6 @@ FRAME = 256 * 1024
 
 def large(size):
     return random.Random(size).randbytes(size) + SECRET
-
-
-def objects(server):
-    return [path for path in (server.config.data / "blobs").rglob("*") if path.is_file()]
 
 
 def test_no_file_holds_a_body_in_the_clear(server, alice):

@@ -14,6 +14,7 @@ from storage.errors import Refusal, Unavailable
 from storage.search.indexer import Extractor
 from storage.tables.items import items, search_queue, search_texts
 from tests.harness.archive import archive, maintain
+from tests.harness.evidence import objects
 from tests.harness.messages import message
 
 LARGE = "zebra\r\n" * 20_000
@@ -38,10 +39,6 @@ def subjects_with(user, words):
 
 def owners(server, table):
     return server.read(lambda tx: set(tx.execute(select(table.c.account_id)).scalars()))
-
-
-def objects(server):
-    return [path for path in (server.config.data / "blobs").rglob("*") if path.is_file()]
 
 
 @pytest.mark.parametrize(("subject", "body"), [("raises", "zebra"), ("kills", LARGE)], ids=[1, 2])

@@ -10,6 +10,7 @@ from storage.clock import DAY, HOUR
 from storage.errors import Unavailable
 from storage.tables.items import ledgers
 from tests.harness.archive import archive, maintain
+from tests.harness.evidence import objects
 from tests.harness.messages import message
 from tests.harness.user import MethodError
 
@@ -19,10 +20,6 @@ CLEAN_UP = {"@type": "StoreMaintenance", "maintenanceType": "purgeData"}
 def create(admin, task):
     answer = admin.call("x:Task/set", create={"t": task})
     return answer["created"]["t"]["id"] if answer["created"] else answer["notCreated"]["t"]["type"]
-
-
-def objects(server):
-    return [path for path in (server.config.data / "blobs").rglob("*") if path.is_file()]
 
 
 def test_tasks_are_filtered_sorted_and_run_when_due(server, admin):

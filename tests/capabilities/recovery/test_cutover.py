@@ -9,6 +9,7 @@ from capabilities.recovery.source import session_url
 from storage.clock import DAY
 from storage.errors import SetupError
 from tests.harness.archive import archive, maintain, restore
+from tests.harness.evidence import objects
 from tests.harness.messages import message
 from tests.harness.upstream import KEY, LOGIN, SECRET, Upstream, days_from_now
 
@@ -26,10 +27,6 @@ def cut_over(jmapd, upstream, *options):
     given = "--from", upstream.url, "--login", LOGIN, "--password-stdin", "--json", *options
     status, out, err = jmapd.attempt("archive", "import", *given, stdin=f"{SECRET}\r\n".encode())
     return status, out and {each["address"]: each for each in json.loads(out)["accounts"]}, err
-
-
-def objects(server):
-    return [path for path in (server.config.data / "blobs").rglob("*") if path.is_file()]
 
 
 def test_an_import_resumes_and_never_takes_an_item_twice(server, jmapd, upstream, alice, admin):

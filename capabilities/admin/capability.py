@@ -1,10 +1,11 @@
 """Retention, tasks and the clean-up, as they are registered."""
 
 from capabilities.admin import maintenance
+from capabilities.admin.actions import Actions
 from capabilities.admin.cleanup import delete_objects
 from capabilities.admin.objects import URIS, management_methods
 from capabilities.admin.retention import DataRetention
-from capabilities.admin.tasks import Actions, Tasks
+from capabilities.admin.tasks import Tasks
 from capabilities.core.registry import Advert, Capability
 from storage.lifecycle.purge import DELETE_OBJECTS
 

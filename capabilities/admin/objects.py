@@ -66,6 +66,12 @@ def validation_failed(description: str, problem: str, name: str, **more: Any) ->
     return Refusal("validationFailed", description, validationErrors=errors)
 
 
+def variant_of(values: Json) -> str:
+    if not isinstance(variant := values.get("@type"), str):
+        raise wrong_type("@type is missing", "@type")
+    return variant
+
+
 def whole_number(name: str, value: object, highest: int) -> int:
     if value is None:
         raise validation_failed(f"{name} is missing", "Required", name)

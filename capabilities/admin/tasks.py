@@ -1,4 +1,4 @@
-"""`x:Task`, the task table as an administrator sees it, and `x:Action`."""
+"""`x:Task`, the task table as an administrator sees it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -14,7 +14,13 @@ from capabilities.admin.maintenance import (
     STORE_MAINTENANCE,
     STORE_WORK,
 )
-from capabilities.admin.objects import ServerObject, validation_failed, whole_number, wrong_type
+from capabilities.admin.objects import (
+    ServerObject,
+    validation_failed,
+    variant_of,
+    whole_number,
+    wrong_type,
+)
 from capabilities.core.access import Access
 from capabilities.core.filters import check_sort, date_comparison, expect, ordered, sql_filter
 from capabilities.core.wire import ACCOUNT_IDS, Json, parse_date, utc_date
@@ -76,12 +82,6 @@ def _due(tx: Tx, status: object) -> int:
     return due
 
 
-def _variant(values: Json) -> str:
-    if not isinstance(variant := values.get("@type"), str):
-        raise wrong_type("@type is missing", "@type")
-    return variant
-
-
 def _condition(name: str, value: Any) -> ColumnElement[bool]:
     if name == "@type":
         return tasks.c.topic == storable(expect(name, value, str))
@@ -116,7 +116,7 @@ class Tasks(ServerObject):
         return tx.execute(query.order_by(*order, tasks.c.id.desc()).limit(limit)).scalars().all()
 
     def create(self, tx: Tx, access: Access, creation_id: str, values: Json) -> tuple[int, Json]:
-        if (topic := _variant(values)) not in _CREATABLE:
+        if (topic := variant_of(values)) not in _CREATABLE:
             raise Refusal("forbidden", f"Only {' and '.join(_CREATABLE)} tasks can be created")
         require(access.actor, f"task{topic}")
         if unknown := sorted(values.keys() - {"@type", "status", *_FIELDS[topic]}):
@@ -170,30 +170,3 @@ class Tasks(ServerObject):
         if not is_idle:
             raise Refusal("forbidden", "The task is running")
         audit(tx, access.actor, action, self.name, id_, account_id=account_id, topic=topic)
-
-
-class Actions(ServerObject):
-    """Creating an action runs it, and nothing is stored."""
-
-    name = "x:Action"
-    letter = "n"
-    properties = ("id", "@type")
-
-    def all_ids(self, tx: Tx, access: Access, limit: int) -> Sequence[int]:
-        return []
-
-    def read(
-        self, tx: Tx, access: Access, ids: Collection[int], properties: Collection[str]
-    ) -> dict[int, Json]:
-        return {}
-
-    def search(self, tx: Tx, access: Access, limit: int | None) -> Sequence[int]:
-        raise Refusal("invalidArguments", "Actions are not stored, so they cannot be listed")
-
-    def create(self, tx: Tx, access: Access, creation_id: str, values: Json) -> tuple[int, Json]:
-        if _variant(values) != "ReloadSettings":
-            raise wrong_type("The only action is ReloadSettings", "@type")
-        # Every unit of work reads the settings it needs, so none is ever stale.
-        require(access.actor, "actionReloadSettings")
-        audit(tx, access.actor, "create", self.name, name="ReloadSettings")
-        return len(self.created) + 1, {}

@@ -1,4 +1,4 @@
-"""`jmapd archive`."""
+"""`jmapd archive list`, `restore` and `destroy`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +12,7 @@ from capabilities.core.sizes import show_size
 from capabilities.core.wire import Json
 from capabilities.recovery.archive import Archive
 from capabilities.recovery.placing import DEFAULTS, Wishes
-from capabilities.recovery.usage import account_usage, totals
-from jmapd.cli import archive_import
+from jmapd.cli import archive_import, archive_usage
 from jmapd.cli.activity import activity_number, period
 from jmapd.cli.command import Shell, UserName, Yes, command, confirm
 from jmapd.cli.naming import account_named
@@ -24,6 +23,7 @@ from storage.errors import Refusal, SetupError
 from storage.settings import destruction_delay, item_retention
 
 app = typer.Typer()
+app.add_typer(archive_usage.app)
 app.add_typer(archive_import.app)
 
 Named = Annotated[
@@ -272,34 +272,3 @@ async def destroy(
     if ids:
         confirm(f"Destroy {counted(len(ids), 'item')} of {user} for good?", yes)
     await _act(shell, archive, ids, destroy=True)
-
-
-@command(app, "usage")
-async def usage(
-    shell: Shell,
-    user: Annotated[str | None, typer.Argument(metavar="[USER]", help="Only this one.")] = None,
-) -> None:
-    """Show what each account and its archive take up, the largest archive first."""
-    only = None if user is None else [await shell.db.read(account_named, user)]
-    found = list((await shell.db.read(account_usage, shell.actor, only)).values())
-    total = totals(found)
-    if shell.json:
-        print_json({"total": total, "accounts": found})
-        return
-    rows = [
-        (
-            each["emailAddress"] + (" (deleted)" if each["isDeleted"] else ""),
-            show_size(each["usedSize"]),
-            each["archivedItems"],
-            show_size(each["archivedSize"]),
-        )
-        for each in found
-    ]
-    print_table(("ACCOUNT", "IN USE", "ARCHIVED ITEMS", "ARCHIVED SIZE"), rows)
-    if user is None:
-        say(
-            f"In all: {show_size(total['usedSize'])} in use, {show_size(total['archivedSize'])} "
-            f"in {counted(total['archivedItems'], 'archived item')}, and "
-            f"{show_size(total['deletedAccountsSize'])} in "
-            f"{counted(total['deletedAccounts'], 'deleted account')}."
-        )

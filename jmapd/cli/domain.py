@@ -1,7 +1,6 @@
 """`jmapd domain`."""
 
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import typer
 
@@ -11,17 +10,16 @@ from capabilities.core.wire import Json
 from capabilities.directory.by_name import domain_named
 from capabilities.directory.domains import Domains
 from capabilities.directory.entries import Desk
-from capabilities.submission.dns import dns_records
 from jmapd.cli import directory as common
+from jmapd.cli import domain_dns
 from jmapd.cli.command import Shell, command, read
 from jmapd.cli.list import warn_of_unknown
 from jmapd.cli.naming import whole
-from jmapd.cli.output import warn
-from jmapd.config import Config
 from jmapd.values import is_off, parse_switch
 from storage.errors import SetupError
 
 app = typer.Typer()
+app.add_typer(domain_dns.app)
 
 Name = Annotated[str, typer.Argument(metavar="DOMAIN", help="Like example.org.")]
 
@@ -144,35 +142,3 @@ async def list_(shell: Shell) -> None:
             " ".join(each["aliases"]),
         ),
     )
-
-
-def _endpoints(config: Config) -> dict[str, tuple[str, int]]:
-    """By SRV service, those that are on."""
-    ports = {
-        "jmap": config.https_port,
-        "imaps": config.imaps_port,
-        "imap": config.imap_port,
-        "submissions": config.submissions_port,
-        "submission": config.submission_port,
-        "pop3s": config.pop3s_port,
-        "sieve": config.managesieve_port,
-    }
-    endpoints = {service: (config.hostname, port) for service, port in ports.items() if port}
-    url = urlsplit(config.public_url or "")
-    if url.scheme == "https" and url.hostname:
-        endpoints["jmap"] = url.hostname, url.port or 443
-    return endpoints
-
-
-@command(app, "dns")
-async def dns(
-    shell: Shell,
-    domain: Annotated[str | None, typer.Argument(help="One domain, instead of all.")] = None,
-) -> None:
-    """Print the DNS records to publish: MX, SPF, DKIM, DMARC and SRV."""
-    records = await dns_records(shell.services, shell.actor, domain, _endpoints(shell.config))
-    if not records:
-        warn("There are no domains yet. Adding a user makes theirs.")
-    elif shell.config.hostname == "localhost":
-        warn("These name localhost. Set JMAPD_HOSTNAME to the server's public name.")
-    shell.report(records, *(record.zone_line() for record in records))

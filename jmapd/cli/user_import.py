@@ -10,8 +10,10 @@ from capabilities.accounts.addresses import parse_domain
 from capabilities.accounts.default_domain import default_domain, set_default_domain
 from capabilities.accounts.directory import all_domain_names, domain_id
 from capabilities.core.sizes import show_size
+from capabilities.user_import.aliases import AliasImport
 from capabilities.user_import.formats import check_kinds, numbered_lines
-from capabilities.user_import.importing import EXISTING, Import
+from capabilities.user_import.importing import EXISTING
+from capabilities.user_import.users import UserImport
 from jmapd.cli.command import Shell, command
 from jmapd.cli.output import progress, warn
 from jmapd.values import counted
@@ -69,28 +71,34 @@ async def import_(
     check_kinds(users, mappings)
     default = await shell.db.read(default_domain)
     home = default if domain is None else parse_domain(domain)
-    work = Import(shell.services, shell.actor, home)
+    logins = UserImport(shell.services, shell.actor, home)
+    maps = AliasImport(shell.services, shell.actor, home)
     known = await shell.db.read(all_domain_names)
     with progress("Importing"):
-        await work.add_users(str(passwd), users, scheme.strip("{} "))
-        await work.add_aliases(str(aliases), mappings)
+        await logins.add_users(str(passwd), users, scheme.strip("{} "))
+        await maps.add_aliases(str(aliases), mappings)
+    taken = logins.counts + maps.counts
     new = sorted(await shell.db.read(all_domain_names) - known)
     counts = ", ".join(
-        f"{count:,} {nouns[count > 1]}" for k, nouns in _NOUNS.items() if (count := work.counts[k])
+        f"{count:,} {nouns[count > 1]}" for k, nouns in _NOUNS.items() if (count := taken[k])
     )
     lines = [f"Imported {counts or 'nothing'}."]
-    if existing := work.counts[EXISTING]:
+    if existing := taken[EXISTING]:
         lines.append(f"Left {counted(existing, 'line')} that had nothing new.")
     if new:
         lines.append(f"New domains, whose mail now stays here: {', '.join(new)}.")
     # These users' clients will go on signing in without a domain.
-    if work.has_bare_logins and default is None and home in known.union(new):
+    if logins.has_bare_logins and default is None and home in known.union(new):
         await shell.db.write(
             lambda tx: set_default_domain(tx, shell.actor, domain_id(tx, home or ""))
         )
         lines.append(f"{home} is now the default domain.")
-    problems = sorted(work.problems, key=lambda each: (each.file != str(passwd), each.line))
-    result: dict[str, object] = {key: work.counts[key] for key in (*_NOUNS, EXISTING)}
+    problems = [
+        each
+        for work in (logins, maps)
+        for each in sorted(work.problems, key=lambda problem: problem.line)
+    ]
+    result: dict[str, object] = {key: taken[key] for key in (*_NOUNS, EXISTING)}
     result |= {"domains": new, "problems": problems}
     shell.report(result, *lines)
     for each in problems:

@@ -10,7 +10,7 @@ from jmapd.dav.errors import DavError
 from jmapd.dav.multistatus import Multistatus, describe, status_line, xml_answer
 from jmapd.dav.request import Request
 from jmapd.dav.resource import MAX_PROPERTIES, Resource, Wanted
-from jmapd.dav.xml import CALDAV, DAV, MAX_NAME, Element, hrefs, tag, text_of
+from jmapd.dav.xml import CALDAV, DAV, Element, hrefs, is_name, tag, text_of
 from storage.text import fold
 
 MAX_REACHED = 10_000
@@ -18,7 +18,6 @@ MAX_REACHED = 10_000
 MAX_EXPANDED_SIZE = 16 * 1024 * 1024
 
 _HREF = re.compile("<D:href>([^<]*)</D:href>")
-_LOCAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _SEARCHED = {
     DAV + "displayname": "Main address",
     CALDAV + "calendar-user-address-set": "Addresses",
@@ -41,7 +40,7 @@ def _asked(parent: Element) -> dict[str, Element]:
     asked = {}
     for each in parent.iterchildren(DAV + "property"):
         name, namespace = each.get("name", ""), each.get("namespace", "DAV:")
-        if not _LOCAL_NAME.fullmatch(name) or max(len(name), len(namespace)) > MAX_NAME:
+        if not is_name(namespace, name):
             raise DavError(400, "Each property needs a proper name")
         asked[f"{{{namespace}}}{name}"] = each
     if len(asked) > MAX_PROPERTIES:

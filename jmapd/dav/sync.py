@@ -83,7 +83,7 @@ class SyncedCollection(Resource):
         if self.is_tree and text_of(body.find(DAV + "sync-level")) not in ("", "1"):
             raise DavError(403, "Sync one level at a time", DAV + "sync-traversal-supported")
         limit = text_of(body.find(f"{DAV}limit/{DAV}nresults")) or str(MAX_CHANGES)
-        if not re.fullmatch("0*[1-9][0-9]{0,9}", limit):
+        if not re.fullmatch("0{0,9}[1-9][0-9]{0,9}", limit):
             raise DavError(400, "nresults is a number above 0")
 
         def unit(tx: Tx) -> tuple[names.Changes, Mapping[str, Resource]]:

@@ -32,7 +32,9 @@ MAX_DECLARED = 16 * 1024
 _PREFIXES = {DAV: "D", CALDAV: "C", CARDDAV: "CR", CALENDARSERVER: "CS", APPLE: "A"}
 _DECLARED = "".join(f' xmlns:{prefix}="{name[1:-1]}"' for name, prefix in _PREFIXES.items())
 _ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_XML, _XMLNS = "{http://www.w3.org/XML/1998/namespace}", "{http://www.w3.org/2000/xmlns/}"
+"""Neither may be declared (Namespaces in XML §3)."""
+_LANG = _XML + "lang"
 
 
 def parse(data: bytes) -> Element:
@@ -45,6 +47,9 @@ def parse(data: bytes) -> Element:
         root = etree.fromstring(data.lstrip(b" \t\r\n"), parser)
     except etree.XMLSyntaxError as error:
         raise DavError(400, f"The body is not well-formed XML: {error.msg}") from None
+    # lxml overlooks an error in a namespace when a warning comes after it.
+    for fault in parser.error_log.filter_from_errors():  # type: ignore[attr-defined]
+        raise DavError(400, f"The body is not well-formed XML: {fault.message}")
     if root.getroottree().docinfo.internalDTD is not None:
         raise DavError(400, "A DOCTYPE or entity is not taken", DAV + "no-external-entities")
     if root.xpath(f"count(//*) > {MAX_ELEMENTS}"):
@@ -65,6 +70,18 @@ def _check_names(root: Element) -> None:
     long = f"[string-length(local-name()) > {MAX_NAME} or string-length(@xml:lang) > {MAX_NAME}]"
     if max(sizes, default=0) > MAX_NAME or root.xpath(f"boolean(/descendant::*{long})"):
         raise DavError(400, f"A name, namespace or language has over {MAX_NAME} characters")
+
+
+def is_name(namespace: str, local: str) -> bool:
+    """Whether an element can have it."""
+    from lxml import etree
+
+    try:
+        named = etree.QName(etree.Element(f"{{{namespace}}}{local}"))
+    except ValueError:
+        return False
+    is_short = max(len(namespace), len(local)) <= MAX_NAME
+    return is_short and named.localname == local and f"{{{namespace}}}" != _XMLNS
 
 
 def text_of(element: Element | None) -> str:
@@ -97,7 +114,7 @@ def _quoted(value: str) -> str:
 def _spelled(name: str) -> tuple[str, str]:
     """What the start tag and the end tag hold."""
     namespace, brace, local = name.rpartition("}")
-    if prefix := _PREFIXES.get(namespace + brace):
+    if prefix := _PREFIXES.get(namespace + brace, "xml" * name.startswith(_XML)):
         return f"{prefix}:{local}", f"{prefix}:{local}"
     return f"{local} xmlns={_quoted(namespace[1:])}", local
 

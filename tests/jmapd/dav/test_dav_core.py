@@ -1,6 +1,15 @@
 """What every DAV service shares: discovery, principals, and the reading of XML."""
 
-from tests.harness.dav import condition, document, home, prop, propfind, proppatch, responses
+from tests.harness.dav import (
+    condition,
+    document,
+    home,
+    prop,
+    propfind,
+    proppatch,
+    responses,
+    sync_report,
+)
 from tests.harness.user import http_request
 
 
@@ -42,13 +51,25 @@ def test_bad_xml_is_refused_with_its_cause(alice, tmp_path):
     assert answer(document("D:propfind", "<X:a/>" * 100_001)).status == 413
     assert answer(b"<a>" + b" " * 4 * 1024 * 1024 + b"</a>").status == 413
     assert b"well-formed" in answer(b"<D:propfind>").body
+    for name in '<a xmlns="no uri"/>', "<undeclared:a/>":
+        hidden_by_a_warning = f'<D:prop>{name}<b xmlns="relative"/></D:prop>'
+        assert b"not well-formed" in answer(document("D:propfind", hidden_by_a_warning)).body
     assert condition(answer(None, depth="infinity")) == (403, "D:propfind-finite-depth")
     assert condition(answer(document("X:new", ""), "REPORT")) == (403, "D:supported-report")
     assert alice.http("PROPFIND", "/dav/%FF/").status == 400
+    assert sync_report(alice, home(alice), limit="1".rjust(5000, "0")).status == 400
 
     plain = document("D:propfind", prop("D:resourcetype"))
     for body in b"\xef\xbb\xbf" + plain, b'\n<?xml version="1.0"?>' + plain:
         assert responses(answer(body))["/dav/"].statuses == {"D:resourcetype": 200}
+
+
+def test_no_name_that_a_client_gives_makes_the_answer_ill_formed(alice):
+    for namespace in "[", "a b", "a}b", "http://www.w3.org/2000/xmlns/":
+        body = document("D:expand-property", f'<D:property name="a" namespace="{namespace}"/>')
+        assert alice.http("REPORT", "/dav/", body).status == 400
+    answer = alice.http("PROPFIND", "/dav/", document("D:propfind", prop("xml:a")), {"Depth": "0"})
+    assert answer.status == 207 and b"<xml:a/>" in answer.body
 
 
 def test_what_an_answer_would_repeat_for_each_property_is_short(alice):

@@ -89,8 +89,8 @@ class Channel:
         _nest(tokens, open_lists)
 
     async def line(self) -> bytes:
-        while (end := self._buffer.find(b"\n")) < 0:
-            if len(self._buffer) > _MAX_LINE:
+        while (end := self._buffer.find(b"\n", 0, _MAX_LINE)) < 0:
+            if len(self._buffer) >= _MAX_LINE:
                 raise Trouble(f"{self.host} sent a line of over {_MAX_LINE} bytes")
             await self._receive()
         self._spend(end + 1)

@@ -33,6 +33,9 @@ async def read_scripts(reach: Reach, host: Host, login: tuple[str, str, str]) ->
         await _ask(channel, b'AUTHENTICATE "PLAIN" ' + quoted(plain(*login)), "the sign-in")
         scripts = {}
         for name, *active in await _ask(channel, b"LISTSCRIPTS", "LISTSCRIPTS"):
-            [[text]] = await _ask(channel, b"GETSCRIPT " + quoted(name), "GETSCRIPT")
-            scripts[name.decode(errors="replace")] = Script(text, bool(active))
+            match await _ask(channel, b"GETSCRIPT " + quoted(name), "GETSCRIPT"):
+                case [[bytes(text)]]:
+                    scripts[name.decode(errors="replace")] = Script(text, bool(active))
+                case _:
+                    raise Trouble(f"{channel.host} gave an answer that is not ManageSieve")
         return scripts

@@ -1,10 +1,13 @@
 """What a POP3 server calls its messages. TOP is the one command here that reads any mail."""
 
+import re
 from collections.abc import Callable, Container
 
 from capabilities.connected.remote.channel import Channel, open_channel, plain
 from capabilities.connected.remote.imap import MAX_LISTING
 from capabilities.connected.remote.network import Host, Reach, Trouble
+
+_NUMBER = re.compile("[0-9]{1,10}")
 
 
 async def _ask(channel: Channel, command: bytes | None, what: str) -> None:
@@ -41,7 +44,7 @@ async def named_headers(
         found = []
         for line in await _lines(channel, b"UIDL"):
             number, _, name = line.decode("latin-1").strip().partition(" ")
-            if number.isdecimal() and name.isprintable() and name not in known:
+            if _NUMBER.fullmatch(number) and name.isprintable() and name not in known:
                 header = b"".join(await _lines(channel, b"TOP %d 0" % int(number)))
                 found.append((name, digest(header)))
         return found

@@ -36,7 +36,9 @@ def parse_domain(text: str) -> str:
         if _PLAIN_DOMAIN.fullmatch(name):
             return name
         with suppress(UnicodeError):
-            return idna.decode(idna.encode(name, uts46=True))
+            # IDNA would keep a further dot at the end, and so give one domain two names.
+            if not (spelled := idna.decode(idna.encode(name, uts46=True))).endswith("."):
+                return spelled
     raise invalid(f"{text[:_MAX_DOMAIN]!r} is not a domain name", "name")
 
 

@@ -1,5 +1,7 @@
 from unittest.mock import ANY
 
+import pytest
+
 from tests.harness.directory import change, create, destroy, domain_of, find, get, new_user, refusal
 from tests.harness.messages import message
 from tests.harness.smtp import rcpt_code, send
@@ -114,3 +116,8 @@ def test_an_outside_recipient_keeps_its_letter_case(admin):
     recipients = get(admin, "x:MailingList", list_id)["recipients"]
     assert list(recipients) == ["Ann@example.net", "bob@example.org"]
     assert get(admin, DOMAIN, id_)["catchAllAddress"] == "Ann@example.net"
+
+
+@pytest.mark.parametrize("name", ["example.org..", "example.org。"])
+def test_more_dots_at_the_end_make_no_second_domain(admin, name):
+    assert refusal(create, admin, "x:Domain", name=name)["type"] == "validationFailed"

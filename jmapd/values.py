@@ -25,6 +25,7 @@ _UNITS = {
     for name in names.split()
 }
 _TERM = re.compile(rf"{_NUMBER}[ -]?([A-Za-z]+)(?:, | and | )?")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _ISO_DURATION = re.compile(r"P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)S)?)?", re.I)
 _LONGEST = 1000 * 365 * DAY
 _SIZE = re.compile(rf"{_NUMBER} ?(?:([kmgtp])(ib|i|b)?|b|bytes?)?")
@@ -57,7 +58,7 @@ def parse_count(text: str) -> int:
 
 
 def parse_duration(text: str) -> int:
-    text = _tidy(text)
+    text = _THOUSANDS.sub("", _tidy(text))
     if iso := _ISO_DURATION.fullmatch(text):
         terms = [(n, unit) for n, unit in zip(iso.groups(), "wdhms", strict=True) if n]
     else:

@@ -2,7 +2,7 @@ import time
 from datetime import datetime
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jmapd.values import parse_duration, parse_size, parse_time, show_duration
@@ -39,7 +39,8 @@ def test_a_duration_that_could_mean_something_else_is_refused(text):
 
 
 @settings(derandomize=True, max_examples=50)
-@given(st.integers(0, 900 * DAY))
+@given(st.integers(0, 1000 * 365 * DAY))
+@example(7 * 365 * DAY)
 def test_a_duration_that_is_shown_reads_back(length):
     assert parse_duration(show_duration(length)) == length
 

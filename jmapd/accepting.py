@@ -22,6 +22,7 @@ _YIELD_SECONDS = 0.003
 """How long a worker leaves a connection to another that has fewer."""
 _AFTER_YIELDING = 4
 _LINGER_SECONDS = 0.01
+_CLOSED_YET_SECONDS = 0.1
 
 
 class Acceptor:
@@ -124,8 +125,7 @@ class Acceptor:
             client.close()
         finally:
             guest.on_stop = None
-            if guest.ticket:
-                guest.ticket.close()
+            _count_out(guest)
 
     async def _linger(self, deadline: float) -> None:
         """Wait until the last answers have been handed to the system, which sends them on.
@@ -139,6 +139,14 @@ class Acceptor:
                 poll.register(each, select.POLLOUT)
             calm = calm + 1 if len(poll.poll(0)) == len(left) or loop.time() > deadline else 0
             await asyncio.sleep(_LINGER_SECONDS)
+
+
+def _count_out(guest: Guest) -> None:
+    """TLS keeps a socket until the peer agrees to close, and for that long it must count."""
+    if (guest.wants_tls or guest.has_started_tls) and guest.socket.fileno() >= 0:
+        asyncio.get_running_loop().call_later(_CLOSED_YET_SECONDS, _count_out, guest)
+    elif guest.ticket:
+        guest.ticket.close()
 
 
 async def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:

@@ -56,6 +56,7 @@ class Guest:
     """It is under TLS from the start: ours, or that of a proxy which has said so."""
     ticket: Ticket | None = None
     """None for a reverse proxy, whose requests are counted instead."""
+    has_started_tls: bool = False
     on_stop: Callable[[], None] | None = None
     """For a front end that ends its connections itself, in place of `begin` and `end`."""
     _task: asyncio.Task[None] = field(
@@ -82,6 +83,7 @@ class Guest:
         self, plain: asyncio.Transport, connection: asyncio.Protocol
     ) -> asyncio.Transport:
         """The handshake after STARTTLS. Raises OSError."""
+        self.has_started_tls = True
         secured = await asyncio.get_running_loop().start_tls(
             plain,
             connection,

@@ -14,6 +14,8 @@ import pytest
 SHARED = Path(__file__).parents[3] / "shared"
 POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL")
 """A server on which the tests may make and drop databases."""
+THOROUGH = bool(os.environ.get("TEST_THOROUGH"))
+"""Adds the cases of hostile input that are too costly for every run."""
 
 
 def missing(reason):

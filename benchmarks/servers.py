@@ -56,10 +56,13 @@ class Jmapd(Server):
             add = *jmapd, "user", "add", self.login(user), "--password-stdin", *self._options
             subprocess.run(add, input=self.password, text=True, check=True, capture_output=True)
         serve = *jmapd, "serve", "--any-ports", "--keep-deleted", "30d", *self._options
-        self.process = subprocess.Popen([*serve, *self._workers], stdout=subprocess.DEVNULL)
+        self._log = (self.folder / "log").open("w+")
+        self.process = subprocess.Popen(
+            [*serve, *self._workers], stdout=self._log, stderr=self._log
+        )
         while not (self.folder / "endpoints.json").exists():
             if self.process.poll() is not None:
-                raise RuntimeError("jmapd did not start")
+                raise RuntimeError((self.folder / "log").read_text())
             time.sleep(0.05)
         self._read_endpoints()
         return self
@@ -67,6 +70,9 @@ class Jmapd(Server):
     def __exit__(self, *_):
         self.process.terminate()
         self.process.wait()
+        with self._log:
+            self._log.seek(0)
+            sys.stderr.writelines(line for line in self._log if re.search(" (WARN|ERROR)", line))
 
     def memory(self, field="VmRSS"):
         """In megabytes. VmHWM is the most that it has been."""
@@ -123,7 +129,9 @@ class Radicale(Server):
             time.sleep(0.05)
         raise RuntimeError("Radicale did not start")
 
-    __exit__ = Jmapd.__exit__
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
 
     def fill(self, client, service, members):
         """As files, since each PUT reads the whole collection. The first request caches them."""

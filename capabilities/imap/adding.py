@@ -14,12 +14,13 @@ from capabilities.imap.messages import load_page
 from capabilities.imap.metadata import event_script
 from capabilities.imap.watching import claim_recent
 from capabilities.mail.copying import copy_emails
-from capabilities.mail.ingest import Incoming, add_email, parsed
+from capabilities.mail.emails import NEW_UID
+from capabilities.mail.ingest import Incoming, add_unplaced, parsed
 from capabilities.mail.keywords import pack_keywords
 from capabilities.mail.lots import load_lots
 from capabilities.mail.mailboxes import load_mailbox
 from capabilities.mail.restoring import restore_emails
-from capabilities.mail.saving import take_out
+from capabilities.mail.saving import save, take_out
 from storage.actor import Actor
 from storage.blobs.store import chunks_of
 from storage.db.tx import Tx
@@ -155,18 +156,18 @@ def _open_target(tx: Tx, actor: Actor, name: str, account_id: int) -> tuple[Ref,
 
 def _add(tx: Tx, access: Access, target: Ref, batch: Batch) -> list[int]:
     box, rights = target.mailbox_id, access.rights(target.mailbox_id)
-    uids = []
+    changes = []
     for new in batch.emails:
         # RFC 4314 §4: a flag that may not be set is dropped, and the message is still added.
         flags = [f for f in new.flags if f != DELETED and right_for(keyword_of(f)) in rights]
         keywords = pack_keywords(map(keyword_of, flags))
         remember_spellings(tx, target.account_id, flags)
         deleted = DELETED in new.flags and "t" in rights
-        email = add_email(
-            tx, access, new.message, [box], keywords, new.received_at, deleted=deleted
-        )
-        uids.append(email.uids[box])
-    return uids
+        email = add_unplaced(tx, access, new.message, keywords, new.received_at)
+        placed = {"uids": {box: NEW_UID}, "deleted": frozenset([box] * deleted)}
+        changes.append((email, msgspec.structs.replace(email, **placed)))
+    save(tx, access, changes)
+    return [email.uids[box] for _, email in changes]
 
 
 def _placed(

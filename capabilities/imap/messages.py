@@ -95,9 +95,11 @@ def load_page(tx: Tx, ref: Ref, uids: Sequence[int], fields: frozenset[str] = fr
     low, high = (uids[0], uids[-1]) if uids else (1, 0)
     query = _query(ref.is_archive, high - low + 1 == len(uids), fields)
     here = {"account": ref.account_id, "mailbox": ref.mailbox_id, "now": tx.now}
-    rows = tx.rows(query, uids=uids, low=low, high=high, **here)
-    flags = spell(tx, ref.account_id, [row[1] for row in rows])
-    return Page(list(starmap(Message, rows)), flags)
+    if isinstance(query, Bulk):
+        messages = list(map(Message, *tx.columns(query, uids=uids, low=low, high=high, **here)))
+    else:
+        messages = list(starmap(Message, tx.rows(query, uids=uids, low=low, high=high, **here)))
+    return Page(messages, spell(tx, ref.account_id, [each.keywords for each in messages]))
 
 
 def read_page(

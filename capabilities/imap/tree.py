@@ -16,7 +16,7 @@ from capabilities.imap.folders import (
 from capabilities.imap.metadata import copy_entries, drop_orphans
 from capabilities.imap.special_use import role_for
 from capabilities.imap.subscriptions import forget_name, keep_name
-from capabilities.imap.watching import placed_uids
+from capabilities.imap.uid_lists import placed_uids
 from capabilities.mail.copying import copy_emails
 from capabilities.mail.lots import load_lots
 from capabilities.mail.mailboxes import (

@@ -1,14 +1,16 @@
 """Selecting a folder, and learning what has happened in it since."""
 
+from array import array
 from collections.abc import Sequence
 
 import msgspec
-from sqlalchemy import func, select, update
+from sqlalchemy import select, update
 
 from capabilities.imap.archive import archive_state, archived_uids
 from capabilities.imap.flags import spell, spellings
 from capabilities.imap.folders import Ref, find_folder, open_folder, rights_in
 from capabilities.imap.messages import IN_MAILBOX, MODSEQ, PLACED, Page, load_page
+from capabilities.imap.uid_lists import KeptUids, placed_uids
 from capabilities.mail.keywords import SEEN
 from capabilities.mail.mailboxes import Mailbox, load_mailbox
 from capabilities.mail.saving import PLACEMENTS
@@ -22,10 +24,9 @@ from storage.tables.mail import mailboxes, placements
 
 UNSEEN = ~contains(items.c.keywords, f" {SEEN} ")
 
-_UIDS = Bulk(select(placements.c.uid).where(*IN_MAILBOX).order_by(placements.c.uid))
-_LOWEST = Prepared(select(func.min(placements.c.uid)).where(*IN_MAILBOX))
+_FEW_UNSEEN = 256
 _JOINED = select(placements.c.uid).select_from(PLACED).where(*IN_MAILBOX).order_by(placements.c.uid)
-_FIRST_UNSEEN = Prepared(_JOINED.where(UNSEEN).limit(1))
+_UNSEEN = Bulk(_JOINED.where(UNSEEN, placements.c.uid >= integer("first")).limit(integer("most")))
 _CHANGED = Prepared(_JOINED.where(integer("since") < MODSEQ))
 _KEYWORDS = Prepared(select(items.c.keywords).select_from(PLACED).where(*IN_MAILBOX).distinct())
 _CLAIM = Prepared(
@@ -50,7 +51,7 @@ class Opened(msgspec.Struct, frozen=True):
     rights: str
     uid_validity: int
     state: State
-    uids: Sequence[int]
+    uids: "array[int]"
     first_unseen: int | None = None
     keywords: Sequence[str] = ()
 
@@ -77,24 +78,18 @@ def _state(mailbox: Mailbox) -> State:
     return State(mailbox.modseq, mailbox.uid_next, mailbox.first_recent_uid)
 
 
-def placed_uids(tx: Tx, ref: Ref) -> list[int]:
-    return tx.column(_UIDS, account=ref.account_id, mailbox=ref.mailbox_id)
-
-
-def open_selected(tx: Tx, actor: Actor, name: str) -> Opened:
+def open_selected(tx: Tx, actor: Actor, name: str, kept: KeptUids) -> Opened:
     ref, access = find_folder(tx, actor, name, "r")
     rights = rights_in(access, ref)
     if ref.is_archive:
         archive = archive_state(tx, ref.account_id)
         listed, expires_at = archived_uids(tx, ref.account_id)
         state = State(archive.modseq, archive.uid_next, archive.uid_next, expires_at)
-        return Opened(ref, rights, archive.uid_validity, state, listed)
+        return Opened(ref, rights, archive.uid_validity, state, array("I", listed))
     here = {"account": ref.account_id, "mailbox": ref.mailbox_id}
     mailbox = load_mailbox(tx, ref.account_id, ref.mailbox_id)
-    uids: Sequence[int] = range(mailbox.uid_next - mailbox.messages, mailbox.uid_next)
-    if uids and tx.column(_LOWEST, **here) != [uids[0]]:
-        uids = placed_uids(tx, ref)
-    first_unseen = tx.column(_FIRST_UNSEEN, **here)[0] if mailbox.unseen else None
+    uids = kept.of(tx, ref, mailbox)
+    first_unseen = _first_unseen(tx, here, uids, mailbox.unseen) if mailbox.unseen else None
     if access.is_owner:
         keywords = list(spellings(tx, ref.account_id).values())
     else:
@@ -102,6 +97,16 @@ def open_selected(tx: Tx, actor: Actor, name: str) -> Opened:
         in_use = spell(tx, ref.account_id, tx.column(_KEYWORDS, **here)).values()
         keywords = [flag for flags in in_use for flag in flags if not flag.startswith("\\")]
     return Opened(ref, rights, mailbox.uid_validity, _state(mailbox), uids, first_unseen, keywords)
+
+
+def _first_unseen(tx: Tx, here: dict[str, int], uids: Sequence[int], count: int) -> int:
+    """Where few are unseen they tend to be the newest, so the end is tried first."""
+    found: list[int] = []
+    if count <= _FEW_UNSEEN:
+        found = tx.column(_UNSEEN, first=uids[-count - _FEW_UNSEEN :][0], most=count, **here)
+    if len(found) < count:
+        found = tx.column(_UNSEEN, first=1, most=1, **here)
+    return found[0]
 
 
 def catch_up(tx: Tx, actor: Actor, ref: Ref, known: State) -> Update | None:

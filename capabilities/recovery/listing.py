@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, func, or_, select
+from sqlalchemy import ColumnElement, exists, func, literal_column, or_, select
 
 from capabilities.blobs.ids import blob_id
 from capabilities.core.wire import ACCOUNT_IDS, Ids, Json, utc_date
@@ -11,7 +11,8 @@ from capabilities.services import Services
 from storage.db.sql import Bulk, Prepared, among, contains, integer
 from storage.db.tx import Tx
 from storage.lifecycle.items import Archived, awaits_destruction, in_archive, restorable
-from storage.tables.items import activities, contents, imports, items
+from storage.lifecycle.kinds import Kind
+from storage.tables.items import IS_NO_MAIL, activities, contents, imports, items
 from storage.text import fold
 
 LETTER = "K"
@@ -57,6 +58,12 @@ _NO_DEADLINE = "9999-12-31T23:59:59Z"
 
 IS_VERSION = items.c.version_of.is_not(None)
 IS_SUPERSEDED = items.c.superseded_by.is_not(None)
+
+
+def is_of_kind(kind: Kind) -> ColumnElement[bool]:
+    """All kinds but mail have an index of their own, so that mail does not hide them."""
+    same = items.c.kind == kind.value
+    return same if kind is Kind.EMAIL else same & literal_column(f"(items.{IS_NO_MAIL})")
 
 
 def summary_has(text: str) -> ColumnElement[bool]:

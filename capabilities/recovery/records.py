@@ -186,7 +186,7 @@ class ManagedItems(Records):
             return filters.date_comparison(name, value, "archivedAt", items.c.archived_at)
         if filters.expect(name, value, str) not in list(Kind):
             raise Refusal("invalidArguments", f"@type is one of {', '.join(Kind)}")
-        return items.c.kind == str(value)
+        return listing.is_of_kind(Kind(value))
 
     def unsettled(self, tx: Tx, access: Access, since: Position, delta: Delta) -> Collection[int]:
         """An item leaves the results when it expires, which is before that is in the feed."""

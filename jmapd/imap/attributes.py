@@ -1,7 +1,9 @@
 """How each FETCH attribute is answered (RFC 9051 §7.5.2), and what it needs from the store."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from operator import attrgetter
 
 import msgspec
 import orjson
@@ -27,13 +29,39 @@ from jmapd.imap.grammar.fetch import (
 from jmapd.imap.session import Session
 from storage.clock import SECOND
 
+FETCH_LINE = b"* %%d FETCH (%b)\r\n"
+
 _AS_SECTIONS: dict[Attribute, BodySection] = {
     Item.RFC822: BodySection(Section()),
     Item.RFC822_HEADER: BodySection(Section(text=SectionText.HEADER), peek=True),
     Item.RFC822_TEXT: BodySection(Section(text=SectionText.TEXT)),
 }
 
-Render = Callable[[Message], bytes]
+
+class Render(msgspec.Struct, frozen=True):
+    """An attribute that is answered from stored values, for a page of messages at a time."""
+
+    field: str
+    form: bytes
+    """With one place for a value."""
+    values: Callable[[Sequence[Message]], Iterable[bytes | int]]
+
+
+def rendered(
+    form: bytes, numbers: Sequence[int], renders: Sequence[Render], messages: Sequence[Message]
+) -> Iterator[bytes]:
+    """`form` has a place for a message's number, escaped, and one for its attributes."""
+    line = form % b" ".join([render.form for render in renders])
+    columns = [render.values(messages) for render in renders]
+    return map(line.__mod__, zip(numbers, *columns, strict=True))
+
+
+def _stored(field: str, form: bytes) -> Render:
+    return Render(field, form, partial(map, attrgetter(field)))
+
+
+def _made(field: str, name: bytes, make: Callable[[Message], bytes]) -> Render:
+    return Render(field, name + b" %b", partial(map, make))
 
 
 class Content(msgspec.Struct, frozen=True):
@@ -50,50 +78,50 @@ class Content(msgspec.Struct, frozen=True):
 def content_of(attribute: Attribute) -> Content | None:
     name = attribute_name(attribute)
     match _AS_SECTIONS.get(attribute, attribute):
-        case BodySection(section, partial, peek):
+        case BodySection(section, window, peek):
             fields = sections.fields_needed(section)
-            return Content(name, sections.locator(section), partial, peek, False, fields)
-        case Binary(part, partial, peek):
+            return Content(name, sections.locator(section), window, peek, False, fields)
+        case Binary(part, window, peek):
             fields = {"size", "structure"}
             return Content(
-                name, lambda m: sections.decoded_span(m, part), partial, peek, True, fields
+                name, lambda m: sections.decoded_span(m, part), window, peek, True, fields
             )
     return None
 
 
-def renderer(session: Session, attribute: Attribute) -> tuple[str, Render]:
-    """For an attribute that is neither FLAGS nor content: the field that it needs, and its text."""
-    account_id, rev2 = session.view.ref.account_id, session.rev2
+def renderer(session: Session, attribute: Attribute) -> Render:
+    """For an attribute that is neither FLAGS nor content."""
+    account_id, rev2, name = session.view.ref.account_id, session.rev2, attribute_name(attribute)
     match attribute:
         case Item.UID:
-            return "uid", lambda m: b"UID %d" % m.uid
+            return _stored("uid", b"UID %d")
         case Item.MODSEQ:
-            return "modseq", lambda m: b"MODSEQ (%d)" % m.modseq
+            return _stored("modseq", b"MODSEQ (%d)")
         case Item.RFC822_SIZE:
-            return "size", lambda m: b"RFC822.SIZE %d" % m.size
+            return _stored("size", b"RFC822.SIZE %d")
         case Item.INTERNALDATE:
-            return "received_at", lambda m: b"INTERNALDATE " + _date_time(m.received_at)
+            return _made("received_at", name, lambda m: _date_time(m.received_at))
         case Item.SAVEDATE:
-            return "saved_at", lambda m: b"SAVEDATE " + _date_time(m.saved_at)
+            return _made("saved_at", name, lambda m: _date_time(m.saved_at))
         case Item.ENVELOPE:
-            return "envelope", lambda m: b"ENVELOPE " + m.envelope
+            return _stored("envelope", b"ENVELOPE %b")
         case Item.BODYSTRUCTURE if not rev2:
-            return "bodystructure", lambda m: b"BODYSTRUCTURE " + m.bodystructure
+            return _stored("bodystructure", b"BODYSTRUCTURE %b")
         case Item.BODYSTRUCTURE | Item.BODY:
             render = render_body if attribute is Item.BODY else render_bodystructure
-            name = attribute_name(attribute) + b" "
-            return "structure", lambda m: name + render(load_structure(m.structure), rev2=rev2)
+            return _made(
+                "structure", name, lambda m: render(load_structure(m.structure), rev2=rev2)
+            )
         case Item.EMAILID:
             # RFC 8474 §5.1: it names the content, so it survives a copy and a restore.
-            prefix = Ids("B", account_id).prefix.encode()
-            return "content_id", lambda m: b"EMAILID (%b%d)" % (prefix, m.content_id)
+            return _stored("content_id", b"EMAILID (%b%%d)" % Ids("B", account_id).prefix.encode())
         case Item.THREADID:
-            prefix = Ids("T", account_id).prefix.encode()
-            return "thread_id", lambda m: b"THREADID (%b%d)" % (prefix, m.thread_id)
+            return _stored("thread_id", b"THREADID (%b%%d)" % Ids("T", account_id).prefix.encode())
         case Preview():
-            return "summary", lambda m: b"PREVIEW " + _preview(m, session.utf8)
+            return _made("summary", b"PREVIEW", lambda m: _preview(m, session.utf8))
     assert isinstance(attribute, BinarySize)
-    return "structure" if attribute.part else "size", lambda m: _binary_size(m, attribute)
+    field = "structure" if attribute.part else "size"
+    return _made(field, name, lambda m: _binary_size(m, attribute))
 
 
 def _preview(message: Message, utf8: bool) -> bytes:
@@ -102,7 +130,7 @@ def _preview(message: Message, utf8: bool) -> bytes:
 
 def _binary_size(message: Message, attribute: BinarySize) -> bytes:
     span = sections.decoded_span(message, attribute.part)
-    return b"%b %d" % (attribute_name(attribute), span.size if span else 0)
+    return b"%d" % (span.size if span else 0)
 
 
 def _date_time(instant: int) -> bytes:

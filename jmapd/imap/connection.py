@@ -9,7 +9,7 @@ from jmapd.front import Guest
 SILENCE_SECONDS = 31 * 60
 """RFC 9051 §5.4 asks for at least 30 minutes."""
 
-_BATCH = 64 * 1024
+_BATCH = 128 * 1024
 _READ_AHEAD = 256 * 1024
 _LINGER_SECONDS = 5
 
@@ -134,9 +134,9 @@ class Connection(asyncio.Protocol):
 
     def _write(self) -> None:
         if self._unsent:
-            data, self._unsent = bytes(self._unsent), bytearray()
+            data, self._unsent = self._unsent, bytearray()
             if self._deflater:
-                data = self._deflater.compress(data) + self._deflater.flush(zlib.Z_SYNC_FLUSH)
+                data[:] = self._deflater.compress(data) + self._deflater.flush(zlib.Z_SYNC_FLUSH)
             if not self._transport.is_closing():
                 self._transport.write(data)
 

@@ -1,15 +1,16 @@
 """FETCH, a page at a time, no faster than the client reads."""
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import Collection, Sequence
 from contextlib import aclosing, suppress
 
 from capabilities.imap.marking import Edit, store_flags
 from capabilities.imap.messages import Message, Page, read_page
 from capabilities.mail.keywords import is_seen
 from jmapd.imap import sections
-from jmapd.imap.attributes import Content, Render, content_of, renderer
+from jmapd.imap.attributes import FETCH_LINE, Content, Render, content_of, rendered, renderer
 from jmapd.imap.grammar import commands, flags
-from jmapd.imap.grammar.encode import literal, literal_prefix, without_nul
+from jmapd.imap.grammar.encode import literal_prefix, without_nul
 from jmapd.imap.grammar.errors import ProtocolError
 from jmapd.imap.grammar.fetch import Attribute, Item
 from jmapd.imap.marking import in_chunks
@@ -17,6 +18,7 @@ from jmapd.imap.resync import changed_since
 from jmapd.imap.scripts import after_storing
 from jmapd.imap.session import Handlers, Session
 from jmapd.imap.updates import flag_renderer
+from storage.ahead import in_turn
 from storage.blobs.store import Blob
 from storage.errors import Damaged, Refusal, Unavailable
 
@@ -24,7 +26,7 @@ MAX_ATTRIBUTES = 500
 
 _PAGE_OF_BODIES = 128
 _PAGE_OF_FORMS = 1024
-_PAGE_OF_FLAGS = 4096
+_PAGE_OF_FLAGS = 2048
 _FORMS = {"envelope", "bodystructure", "structure", "summary"}
 _MARK_SEEN = Edit("add", [flags.SEEN])
 
@@ -51,8 +53,9 @@ async def fetch(session: Session, command: commands.Fetch) -> str | None:
             vanished=command.vanished,
         )
     answer = _Answer(session, dict.fromkeys(attributes))
-    for chunk in in_chunks(uids, answer.page_size):
-        await answer.send(chunk)
+    async with aclosing(in_turn(map(answer.read, in_chunks(uids, answer.page_size)), 1)) as pages:
+        async for chunk, page in pages:
+            await answer.send(chunk, page)
     if answer.damaged:
         raise Damaged(f"The stored message with UID {answer.damaged[0]} is damaged")
     # RFC 5530 §3. RFC 2180 §4.1.2 would allow a NO, which clients show as an error.
@@ -74,9 +77,8 @@ class _Answer:
             elif attribute is Item.FLAGS:
                 self._renders.append(None)
             else:
-                field, render = renderer(session, attribute)
-                self._renders.append(render)
-                fields.add(field)
+                self._renders.append(render := renderer(session, attribute))
+                fields.add(render.field)
         self._fields = frozenset(fields)
         self.page_size = _PAGE_OF_FORMS if fields & _FORMS else _PAGE_OF_FLAGS
         if self._contents:
@@ -89,11 +91,14 @@ class _Answer:
         self.missed = False
         self.damaged: list[int] = []
 
-    async def send(self, uids: list[int]) -> None:
+    async def read(self, uids: list[int]) -> tuple[list[int], Page]:
+        ref, bodies = self._session.view.ref, bool(self._contents)
+        return uids, await self._session.read(read_page, ref, uids, self._fields, bodies=bodies)
+
+    async def send(self, uids: list[int], page: Page) -> None:
         session, connection = self._session, self._session.connection
-        page = await session.read(
-            read_page, session.view.ref, uids, self._fields, bodies=bool(self._contents)
-        )
+        # The next page's read must start before this one takes the loop.
+        await asyncio.sleep(0)
         messages = page.messages
         if list(self._attributes) == [Item.UID]:
             # The session knows this much even of a message that another has expunged.
@@ -103,29 +108,36 @@ class _Answer:
         shows_flags = marked or Item.FLAGS in self._attributes
         render_flags = flag_renderer(session, page if shows_flags else Page([], {}))
         renders = [render or render_flags for render in self._renders]
-        renders_marked = renders + self._unasked(render_flags) if marked else renders
         numbers = session.view.numbers_of([message.uid for message in messages])
         if self._contents:
+            starts = self._starts(numbers, messages, renders)
+            if marked:
+                longer = self._starts(numbers, messages, renders + self._unasked(render_flags))
+                pairs = zip(messages, starts, longer, strict=True)
+                starts = [long if each.uid in marked else short for each, short, long in pairs]
             wanted = [page.blobs[message.content_id] for message in messages]
             async with aclosing(session.services.store.blobs.read_ahead(wanted)) as blobs:
-                for number, message in zip(numbers, messages, strict=True):
-                    chosen = renders_marked if message.uid in marked else renders
-                    items = [render(message) for render in chosen]
-                    await self._send_contents(number, items, message, await anext(blobs))
+                for start, message in zip(starts, messages, strict=True):
+                    await self._send_contents(start, message, await anext(blobs))
                     if connection.is_full:
                         await connection.flush()
         else:
-            line = b"* %%d FETCH (%b)\r\n" % b" ".join([b"%b"] * len(renders))
-            columns = [map(render, messages) for render in renders]
-            connection.send(b"".join([line % row for row in zip(numbers, *columns, strict=True)]))
+            connection.send(b"".join(rendered(FETCH_LINE, numbers, renders, messages)))
         if connection.is_full:
             await connection.flush()
+
+    @staticmethod
+    def _starts(
+        numbers: Sequence[int], messages: Sequence[Message], renders: Sequence[Render]
+    ) -> list[bytes]:
+        """Each response, up to its first content."""
+        return list(rendered(b"* %%d FETCH (%b" + b" " * bool(renders), numbers, renders, messages))
 
     def _unasked(self, render_flags: Render) -> list[Render]:
         """What must be added when fetching sets \\Seen (RFC 7162 §3.1.4.1)."""
         session = self._session
         implied = [Item.UID, Item.MODSEQ] if session.condstore else []
-        renders = [renderer(session, item)[1] for item in implied if item not in self._attributes]
+        renders = [renderer(session, item) for item in implied if item not in self._attributes]
         return renders if Item.FLAGS in self._attributes else [*renders, render_flags]
 
     async def _mark_seen(self, page: Page) -> Collection[int]:
@@ -144,28 +156,29 @@ class _Answer:
                 return {each.uid for each in stored.changed.messages}
         return ()
 
-    async def _send_contents(
-        self, number: int, items: list[bytes], message: Message, blob: Blob
-    ) -> None:
+    async def _send_contents(self, before: bytes, message: Message, blob: Blob) -> None:
         spans = [content.locate(message) for content in self._contents]
         if blob.data is None:
-            await self._stream_contents(number, items, spans, blob)
+            await self._stream_contents(before, spans, blob)
             return
         try:
             raw = self._session.services.store.blobs.open_inline(blob)
         except Damaged:
             self.damaged.append(message.uid)
             return
+        send = self._session.connection.send
         for content, span in zip(self._contents, spans, strict=True):
             data = sections.cut(raw, span, content.partial) if span else b""
-            items.append(b"%b %b" % (content.name, literal(data, binary=_is_binary(content, data))))
-        self._session.send(b"* %d FETCH (%b)\r\n" % (number, b" ".join(items)))
+            binary = content.binary and b"\0" in data
+            send(b"%b%b %b" % (before, content.name, literal_prefix(len(data), binary=binary)))
+            send(data if binary else without_nul(data))
+            before = b" "
+        send(b")\r\n")
 
     async def _stream_contents(
-        self, number: int, items: list[bytes], spans: list[sections.Span | None], blob: Blob
+        self, before: bytes, spans: list[sections.Span | None], blob: Blob
     ) -> None:
         connection, blobs = self._session.connection, self._session.services.store.blobs
-        before = b"* %d FETCH (%b" % (number, b"".join(item + b" " for item in items))
         for content, span in zip(self._contents, spans, strict=True):
             size, chunks = await sections.stream(
                 blobs, blob, span or sections.Span(0, 0, 0), content.partial
@@ -183,10 +196,6 @@ class _Answer:
             before = b" "
         connection.send(b")\r\n")
         connection.in_literal = False
-
-
-def _is_binary(content: Content, data: bytes) -> bool:
-    return content.binary and b"\0" in data
 
 
 HANDLERS: Handlers = {commands.Fetch: fetch}

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from weakref import WeakValueDictionary
 
 from jmapd.front import Front, Guest, Protocol, Serve
 from jmapd.imap.connection import Connection
@@ -14,7 +13,7 @@ from jmapd.lines import door_of
 
 @asynccontextmanager
 async def _open(front: Front) -> AsyncIterator[Serve]:
-    uid_lists: UidLists = WeakValueDictionary()
+    uid_lists = UidLists()
 
     async def serve(guest: Guest) -> None:
         await guest.connect(connection := Connection(guest))

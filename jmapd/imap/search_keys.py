@@ -46,6 +46,8 @@ class Translation:
         match key:
             case keys.All() | keys.SaveDateSupported():
                 return EVERYTHING
+            case keys.And([part]):
+                return self.of(part)
             case keys.And(parts):
                 return Group("all", tuple(map(self.of, parts)))
             case keys.Or(parts):

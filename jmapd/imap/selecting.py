@@ -38,7 +38,7 @@ async def select(session: Session, command: commands.Select) -> str:
 
 
 async def _enter(session: Session, command: commands.Select) -> str:
-    opened = await session.read(open_selected, command.mailbox)
+    opened = await session.read(open_selected, command.mailbox, session.uid_lists.kept)
     # RFC 4314 §5.2. Every flag is shared here, \Seen too.
     read_only = command.read_only or not set(opened.rights) & set("iestw")
     view = View(opened, read_only, session.uid_lists)

@@ -1,12 +1,15 @@
 """Telling the client what has changed in its folder (RFC 9051 §5.2, §7.5)."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 
 from capabilities.imap.messages import Message, Page
 from capabilities.imap.watching import catch_up, claim_recent
+from jmapd.imap.attributes import FETCH_LINE, Render, rendered, renderer
 from jmapd.imap.grammar import flags
 from jmapd.imap.grammar.encode import flag_list
+from jmapd.imap.grammar.fetch import Item
 from jmapd.imap.grammar.sequence import format_numbers
 from jmapd.imap.session import Bye, Session
 from storage.errors import Refusal, Unavailable
@@ -31,7 +34,7 @@ async def report_changes(session: Session, *, expunges: bool) -> None:
             session.send(b"* VANISHED %b\r\n" % format_numbers(uids))
         else:
             # From the end, so that no number shifts and a client's list is cheap to shorten.
-            session.send(b"".join([b"* %d EXPUNGE\r\n" % number for number in reversed(numbers)]))
+            session.send(b"* %d EXPUNGE\r\n" * len(numbers) % tuple(reversed(numbers)))
     if has_grown:
         session.send(b"* %d EXISTS\r\n" % len(view.uids))
         await report_recent(session)
@@ -83,24 +86,26 @@ def announce_flags(session: Session) -> None:
     session.note(f"PERMANENTFLAGS {flag_list(settable).decode()}", "Flags that are kept")
 
 
-def flag_renderer(session: Session, page: Page) -> Callable[[Message], bytes]:
+def flag_renderer(session: Session, page: Page) -> Render:
     """Renders FLAGS for a page's messages, having announced any keyword that is new."""
     view = session.view
     in_use = {flag for each in page.flags.values() for flag in each if not flag.startswith("\\")}
     if new := in_use.difference(view.keywords):
         view.keywords += tuple(sorted(new))
         announce_flags(session)
-    rendered: dict[tuple[str, bool, bool], bytes] = {}
     is_recent = view.recent_test()
 
-    def render(message: Message) -> bytes:
-        key = message.keywords, message.deleted, is_recent(message.uid)
-        if (text := rendered.get(key)) is None:
-            names = [*page.flags[key[0]], *[flags.DELETED] * key[1], *[flags.RECENT] * key[2]]
-            text = rendered[key] = b"FLAGS " + flag_list(names)
-        return text
+    @cache
+    def listed(keywords: str, deleted: bool, recent: bool) -> bytes:
+        return flag_list(
+            [*page.flags[keywords], *[flags.DELETED] * deleted, *[flags.RECENT] * recent]
+        )
 
-    return render
+    def values(messages: Sequence[Message]) -> Iterable[bytes]:
+        keywords, marks = [m.keywords for m in messages], [m.deleted for m in messages]
+        return map(listed, keywords, marks, map(is_recent, [m.uid for m in messages]))
+
+    return Render("keywords", b"FLAGS %b", values)
 
 
 def report_flags(session: Session, page: Page, *, uid: bool, silent: bool = False) -> None:
@@ -110,10 +115,6 @@ def report_flags(session: Session, page: Page, *, uid: bool, silent: bool = Fals
     if silent and not modseq:
         return
     numbers = session.view.numbers_of([message.uid for message in page.messages])
-    for number, message in zip(numbers, page.messages, strict=True):
-        items = [b"UID %d" % message.uid] if uid or modseq else []
-        if not silent:
-            items.append(render(message))
-        if modseq:
-            items.append(b"MODSEQ (%d)" % message.modseq)
-        session.send(b"* %d FETCH (%b)\r\n" % (number, b" ".join(items)))
+    renders = [renderer(session, Item.UID)] if uid or modseq else []
+    renders += [render] * (not silent) + [renderer(session, Item.MODSEQ)] * modseq
+    session.send(b"".join(rendered(FETCH_LINE, numbers, renders, page.messages)))

@@ -3,18 +3,24 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from capabilities.imap.folders import Ref
+from capabilities.imap.uid_lists import KeptUids
 from capabilities.imap.watching import Opened, Update
 from jmapd.imap.grammar.errors import ProtocolError
 from jmapd.imap.grammar.sequence import SequenceSet
 
-UidLists: TypeAlias = "WeakValueDictionary[tuple[Ref, int], array[int]]"
-"""By folder and modseq. Sessions that agree share one list, which is never changed in place."""
+
+class UidLists:
+    """What the sessions of a process share. No list is changed in place."""
+
+    def __init__(self) -> None:
+        self.kept = KeptUids()
+        self.in_use: WeakValueDictionary[tuple[Ref, int], array[int]] = WeakValueDictionary()
+        """By folder and modseq."""
 
 
 class View:
@@ -23,7 +29,7 @@ class View:
         self.rights = opened.rights
         self.read_only = read_only
         self.state = opened.state
-        self.uids = array("I", opened.uids)
+        self.uids = opened.uids
         self.gone: set[int] = set()
         """Expunged, but still numbered, as the client could not be told yet."""
         self.settled_modseq = opened.state.modseq
@@ -108,10 +114,12 @@ class View:
         uids = sorted(self.gone)
         numbers = self.numbers_of(uids)
         kept, start = array("I"), 0
-        for number in numbers:
-            if number - 1 > start:
+        if isinstance(numbers, range):
+            kept, start = self.uids[: numbers.start - 1], numbers.stop - 1
+        else:
+            for number in numbers:
                 kept += self.uids[start : number - 1]
-            start = number
+                start = number
         self.uids, self.gone = kept + self.uids[start:], set()
         self._settle()
         return uids, numbers
@@ -120,4 +128,4 @@ class View:
         if not self.gone:
             self.settled_modseq = self.state.modseq
             if not self.ref.is_archive:
-                self.uids = self._lists.setdefault((self.ref, self.state.modseq), self.uids)
+                self.uids = self._lists.in_use.setdefault((self.ref, self.state.modseq), self.uids)

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import time
-from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -13,13 +12,13 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from enum import StrEnum
-from itertools import islice
 
 import msgspec
 from sqlalchemy import bindparam, insert, select
 
+from storage.ahead import in_turn
 from storage.blobs.keys import OVERTAKEN, STILL_WRITABLE, Keys
 from storage.blobs.objects import ObjectStore
 from storage.blobs.sealing import (
@@ -127,17 +126,9 @@ class BlobReader:
     async def read_ahead(self, blobs: Sequence[Blob]) -> AsyncGenerator[Blob, None]:
         """The blobs in turn. The next few small objects are fetched while one is being used."""
         small = (blob for blob in blobs if blob.frames is not None and blob.size <= FRAME)
-        ahead = deque(asyncio.create_task(self._inlined(b)) for b in islice(small, _READ_AHEAD))
-        try:
+        async with aclosing(in_turn(map(self._inlined, small), _READ_AHEAD)) as fetched:
             for blob in blobs:
-                if blob.frames is None or blob.size > FRAME:
-                    yield blob
-                else:
-                    ahead.extend(asyncio.create_task(self._inlined(b)) for b in islice(small, 1))
-                    yield await ahead.popleft()
-        finally:
-            for task in ahead:
-                task.cancel()
+                yield blob if blob.frames is None or blob.size > FRAME else await anext(fetched)
 
     async def read(self, blob: Blob, start: int = 0, end: int | None = None) -> bytes:
         """A range, whole in memory. Use `stream` for one that may be large."""

@@ -19,6 +19,7 @@ from sqlalchemy import (
     bindparam,
     column,
     insert,
+    type_coerce,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.compiler import compiles
@@ -88,9 +89,9 @@ def among_texts(value: ColumnElement[Any], parameter: str) -> ColumnElement[bool
     return _Among(value, bindparam(parameter, type_=_TextList()))
 
 
-def contains(haystack: ColumnElement[Any], needle: str) -> ColumnElement[bool]:
+def contains(haystack: ColumnElement[Any], needle: str | BindParameter[str]) -> ColumnElement[bool]:
     """Match a substring exactly. Unlike LIKE, it has no wildcards to escape."""
-    return _Contains(haystack, bindparam(None, needle, type_=Text()))
+    return _Contains(haystack, type_coerce(needle, Text()))
 
 
 def unindexed(value: ColumnElement[Any]) -> ColumnElement[Any]:

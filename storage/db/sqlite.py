@@ -41,6 +41,8 @@ _TEMPORARY = {
 }
 _RUINED = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 _WRITER = (
+    # Rows of small blobs leave a fifth of each 4 KB page unused.
+    "page_size=8192",
     "auto_vacuum=INCREMENTAL",
     "journal_mode=WAL",
     "synchronous=FULL",
@@ -48,7 +50,7 @@ _WRITER = (
     "foreign_keys=ON",
     "temp_store=MEMORY",
     "cache_size=-16384",
-    "wal_autocheckpoint=4096",
+    "wal_autocheckpoint=2048",
     "journal_size_limit=67108864",
 )
 _READER = ("query_only=ON", "temp_store=MEMORY", "cache_size=-6144")
@@ -279,7 +281,7 @@ class SqliteDatabase(Database):
         while (await self._alone("PRAGMA freelist_count"))[0][0]:
             await self._submit(
                 lambda connection: _driver(connection).executescript(
-                    "PRAGMA incremental_vacuum(2048)"
+                    "PRAGMA incremental_vacuum(1024)"
                 ),
                 alone=True,
             )

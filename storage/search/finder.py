@@ -11,7 +11,7 @@ from storage.db.sql import Prepared, among, integer
 from storage.db.tx import Tx
 from storage.errors import Damaged, Refusal
 from storage.search.index import find_terms
-from storage.search.words import split_words, stems_of, term
+from storage.search.words import pieces_of, split_words, stems_of, term
 from storage.tables.directory import accounts
 from storage.tables.items import search_texts
 
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 MAX_QUERY_WORDS = 256
 _BATCH = 200
+_MOST_PIECES = 16
+_FEW_CANDIDATES = 2000
 _SEARCH_KEY = "search key"
 
 _KEY = Prepared(select(accounts.c.search_key).where(accounts.c.id == integer("account")))
@@ -93,3 +95,16 @@ class Finder:
             if any(n in f" {texts[f]}" for f in fields if f < len(texts) for n in needles):
                 sure.add(content_id)
         return sure
+
+    def may_contain(self, tx: Tx, account_id: int, text: str, field: int) -> set[int] | None:
+        """The few contents in which a field that is indexed in pieces may have a substring.
+
+        None means that they are many, or that the text has no three letters in a row.
+        """
+        pieces = sorted({piece for word in split_words(text) for piece in pieces_of(word)})
+        if not pieces:
+            return None
+        key = self.account_key(tx, account_id)
+        terms = [term(key, field, piece) for piece in pieces[:_MOST_PIECES]]
+        found = find_terms(tx, account_id, terms, _FEW_CANDIDATES)
+        return found if len(found) < _FEW_CANDIDATES else None

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+import orjson
 from sqlalchemy import delete, insert, literal, select, text
 
 from storage.blobs.keys import require_writable
 from storage.blobs.sealing import generation_of
-from storage.db.sql import among, prepared_insert
+from storage.db.sql import Prepared, among, prepared_insert
 from storage.db.tx import Tx
 from storage.ledger import lock_account
 from storage.lifecycle.kinds import Kind
@@ -21,16 +22,21 @@ _FTS_ADD = text("INSERT INTO search_index (rowid, terms) VALUES (:key, :terms)")
 _FTS_REMOVE = text(
     "INSERT INTO search_index (search_index, rowid, terms) VALUES ('delete', :key, :terms)"
 )
-_FTS_FIND = text(
-    "SELECT rowid FROM search_index"
-    " WHERE search_index MATCH :query AND rowid BETWEEN :low AND :high"
+_FTS_FIND = Prepared(
+    text(
+        "SELECT json_group_array(rowid - :low) FROM (SELECT rowid FROM search_index"
+        " WHERE search_index MATCH :query AND rowid BETWEEN :low AND :high LIMIT :most)"
+    )
 )
 _GIN_ADD = text("INSERT INTO search_index (id, terms) VALUES (:key, string_to_array(:terms, ' '))")
 _GIN_REMOVE = text("DELETE FROM search_index WHERE id = :key")
 # Terms are keyed for each account, so the range only guards against a chance collision.
-_GIN_FIND = text(
-    "SELECT id FROM search_index WHERE terms @> string_to_array(:query, ' ')"
-    " AND id + 0 BETWEEN :low AND :high"
+_GIN_FIND = Prepared(
+    text(
+        "WITH found AS MATERIALIZED"
+        " (SELECT id FROM search_index WHERE terms @> string_to_array(:query, ' '))"
+        " SELECT id - :low FROM found WHERE id BETWEEN :low AND :high LIMIT :most"
+    )
 )
 
 
@@ -75,13 +81,13 @@ def remove_terms(tx: Tx, account_id: int, terms: Mapping[int, Terms]) -> None:
         tx.execute(_GIN_REMOVE if tx.postgres else _FTS_REMOVE, rows)
 
 
-def find_terms(tx: Tx, account_id: int, terms: Collection[str]) -> set[int]:
-    """The contents that have every one of the terms."""
+def find_terms(tx: Tx, account_id: int, terms: Collection[str], most: int = 2**62) -> set[int]:
+    """The contents that have every one of the terms, or the first so many of them."""
     low = account_id << _ACCOUNT_SHIFT
     values = {"query": " ".join(terms), "low": low, "high": low + (1 << _ACCOUNT_SHIFT) - 1}
-    return {
-        key - low for (key,) in tx.execute(_GIN_FIND if tx.postgres else _FTS_FIND, values).all()
-    }
+    if tx.postgres:
+        return set(tx.column(_GIN_FIND, most=most, **values))
+    return set(orjson.loads(tx.column(_FTS_FIND, most=most, **values)[0]))
 
 
 def merge_index(tx: Tx) -> bool:

@@ -4,20 +4,21 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from sqlalchemy import select
 
+from storage.ahead import in_turn
 from storage.blobs.store import Blob, load_blobs
 from storage.db.sql import Prepared, integer
 from storage.db.tx import Tx
 from storage.errors import Damaged, Refusal, Unavailable
 from storage.lifecycle.purge import purge_search_entries
 from storage.search.index import add_entries
-from storage.search.words import Terms, analyse, terms_of
+from storage.search.words import Terms, analyse, forget_words, terms_of
 from storage.spool import Source
 from storage.store import Store
 from storage.tables.items import blobs, search_queue
@@ -25,12 +26,15 @@ from storage.tables.items import blobs, search_queue
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_BATCH = 128
+_BATCH = 384
+_PART = 64
+"""So many are analysed together, and then hold the writer for about 25 ms."""
+_AHEAD = 2
 _BATCH_BYTES = 8 * 1024 * 1024
 _INLINE_BYTES = 96 * 1024
 """Less than this is analysed on the spot, which is quicker than handing it to a process."""
 _GATHER_SECONDS = 0.2
-_LONGEST_BURST_SECONDS = 10
+_LONGEST_BURST_SECONDS = 2
 _SWEEP_SECONDS = 10
 
 _ANY_WAITING = Prepared(
@@ -125,13 +129,18 @@ class Indexer:
         db = self._store.db
         async with self._locks.setdefault(account_id, asyncio.Lock()):
             batch, more = await db.read(self._next_batch, account_id, purged)
-            if batch and batch.purged:
-                words = list(batch.purged.values())
+            if batch is None:
+                return False
+            for part in _parts(batch.purged):
+                words = list(part.values())
                 terms = await self._compute(sum(map(len, words)), terms_of, batch.key, words)
-                entries = dict(zip(batch.purged, terms, strict=True))
-                await db.write(purge_search_entries, account_id, entries)
-            if batch and batch.blobs:
-                await db.write(add_entries, account_id, await self._analyse(account_id, batch))
+                await db.write(
+                    purge_search_entries, account_id, dict(zip(part, terms, strict=True))
+                )
+            parts = (self._analyse(account_id, batch, part) for part in _parts(batch.blobs))
+            async with aclosing(in_turn(parts, _AHEAD)) as analysed:
+                async for entries in analysed:
+                    await db.write(add_entries, account_id, entries)
             return more
 
     def _next_batch(self, tx: Tx, account_id: int, purged: bool) -> tuple[_Batch | None, bool]:
@@ -155,14 +164,16 @@ class Indexer:
         )
         return batch, len(rows) == _BATCH or len(gone) + len(ids) < len(rows)
 
-    async def _analyse(self, account_id: int, batch: _Batch) -> dict[int, tuple[bytes, str]]:
+    async def _analyse(
+        self, account_id: int, batch: _Batch, part: Mapping[int, Blob]
+    ) -> dict[int, tuple[bytes, str]]:
         store = self._store
         # Unreadable content is indexed as empty, so that it cannot stall every search.
-        results = dict.fromkeys(batch.blobs, ("", ""))
+        results = dict.fromkeys(part, ("", ""))
         reads = self._extractors[batch.kind].reads
         with ExitStack() as spools:
             sources = {}
-            for content_id, blob in batch.blobs.items():
+            for content_id, blob in part.items():
                 spool = spools.enter_context(store.spool())
                 try:
                     async for chunk in store.blobs.stream(blob, 0, reads):
@@ -201,9 +212,17 @@ class Indexer:
         return results
 
     async def _compute(self, size: int, function: Callable[..., T], *args: Any) -> T:
-        if size < _INLINE_BYTES:
+        if size >= _INLINE_BYTES:
+            return await self._store.processes.run(function, *args)
+        try:
             return function(*args)
-        return await self._store.processes.run(function, *args)
+        finally:
+            forget_words()
+
+
+def _parts(by_id: Mapping[int, T]) -> list[dict[int, T]]:
+    pairs = sorted(by_id.items())
+    return [dict(pairs[at : at + _PART]) for at in range(0, len(pairs), _PART)]
 
 
 async def _lull(changed: asyncio.Event) -> None:

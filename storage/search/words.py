@@ -14,7 +14,10 @@ from storage.text import fold
 STEMS = (3, 5, 7)
 """A word is also indexed by its beginnings of these lengths."""
 _LONGEST_WORD = 48
-_MEMO_LIMIT = 60_000
+_MEMO_LIMIT = 40_000
+_PIECE = 3
+_IN_PIECES = "~"
+"""It is no word. It begins the words of a field that has pieces, and each of those."""
 
 _CJK = "\u2e80-\u2fdf\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003134f"
 # Thai, Lao, Myanmar and Khmer are written without spaces too.
@@ -26,6 +29,10 @@ _ASCII_BREAKS = bytes(c if chr(c).isalnum() else 32 for c in range(256))
 
 Terms = str
 """A document's terms, in hexadecimal, with spaces between them."""
+
+
+class InPieces(str):
+    """A field whose words are also indexed by every three letters in a row, to find substrings."""
 
 
 def split_words(text: str, *, query: bool = False) -> list[str]:
@@ -53,36 +60,52 @@ def term(key: bytes, field: int, text: str) -> str:
     return hashlib.blake2s(data, key=key, digest_size=6).hexdigest()
 
 
+def pieces_of(word: str) -> set[str]:
+    return {_IN_PIECES + word[at : at + _PIECE] for at in range(len(word) - _PIECE + 1)}
+
+
 class _Memo(dict[str, list[str]]):
     """The terms of each word seen so far, in one field under one key."""
 
-    def __init__(self, key: bytes, field: int) -> None:
+    def __init__(self, key: bytes, field: int, has_pieces: bool) -> None:
         self._keyed = hashlib.blake2s(f"{field}:".encode(), key=key, digest_size=6)
+        self._has_pieces = has_pieces
 
     def __missing__(self, word: str) -> list[str]:
         if len(self) >= _MEMO_LIMIT:
             self.clear()
         terms = self[word] = []
-        for length in {min(len(word), cut) for cut in (*stems_of(word), _LONGEST_WORD)}:
+        texts = {word[:cut] for cut in (*stems_of(word), _LONGEST_WORD)}
+        for text in texts | pieces_of(word) if self._has_pieces else texts:
             digest = self._keyed.copy()
-            digest.update(word[:length].encode())
+            digest.update(text.encode())
             terms.append(digest.hexdigest())
         return terms
 
 
+_memo = lru_cache(4)(_Memo)
+
+
+def forget_words() -> None:
+    """A process that goes on running must not keep the words and keys that it has analysed."""
+    _memo.cache_clear()
+
+
 def words_of(fields: Sequence[str]) -> str:
     """A document as it is stored."""
-    return "\n".join(" ".join(split_words(text)) for text in fields)
+    return "\n".join(
+        " ".join([_IN_PIECES] * isinstance(text, InPieces) + split_words(text)) for text in fields
+    )
 
 
 def terms_of(key: bytes, stored: Sequence[str]) -> list[Terms]:
     """The terms of documents, from their stored words."""
-    memo = lru_cache(None)(lambda field: _Memo(key, field))
     result = []
     for document in stored:
         terms: set[str] = set()
         for field, words in enumerate(document.split("\n")):
-            terms.update(*map(memo(field).__getitem__, set(words.split())))
+            memo = _memo(key, field, words.startswith(_IN_PIECES))
+            terms.update(*map(memo.__getitem__, set(words.removeprefix(_IN_PIECES).split())))
         result.append(" ".join(terms))
     return result
 

@@ -6,6 +6,7 @@ from storage.tables.base import account_table, binary, flag, number, partial_ind
 
 IS_DRAFT = "keywords LIKE '% $draft %'"
 """SQLite uses a partial index only for a query that repeats its condition."""
+IS_NO_MAIL = "kind != 'Email'"
 
 ledgers = account_table(
     "ledgers",
@@ -108,7 +109,15 @@ items = account_table(
         "account_id",
         "archive_number",
         "archived_until",
+        "kind",
         where="archived_at IS NOT NULL",
+    ),
+    partial_index(
+        "items_archived_others",
+        "account_id",
+        "kind",
+        "archive_number",
+        where=f"archived_at IS NOT NULL AND {IS_NO_MAIL}",
     ),
     partial_index("items_versions", "account_id", "version_of", where="version_of IS NOT NULL"),
     partial_index("items_restored", "account_id", "lineage_id", where="lineage_id != id"),

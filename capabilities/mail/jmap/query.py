@@ -36,7 +36,7 @@ class EmailQueries(Emails):
         if self._search.reads & TEXT_FILTERS:
             db = self.services.store.db
             state = super().state
-            self._searched_state = await db.read(lambda tx: state(tx, self.open(tx)))
+            self._searched_state = await db.glance(lambda tx: state(tx, self.open(tx)))
             await self._search.prepare(self.services)
 
     def state(self, tx: Tx, access: Access) -> str:

@@ -11,7 +11,7 @@ from capabilities.mail.mime.digest import Digest, digest
 from capabilities.mail.mime.normalize import normalize
 from capabilities.mail.mime.parts import load_structure
 from capabilities.mail.mime.text import searchable_text
-from storage.search.words import Terms, terms_of, words_of
+from storage.search.words import InPieces, Terms, terms_of, words_of
 from storage.spool import Source, mapped
 
 
@@ -45,7 +45,8 @@ def take_in(source: Source, spare: Path) -> tuple[Source | None, Digest]:
 
 def searchable_fields(source: Source, structure: bytes) -> tuple[str, str, str]:
     with mapped(source) as raw:
-        return searchable_text(raw, load_structure(structure))
+        body, main, others = searchable_text(raw, load_structure(structure))
+    return body, InPieces(main), others
 
 
 def take_in_all(

@@ -10,7 +10,7 @@ from capabilities.mail.mime.buffer import Buffer, release, windows
 from capabilities.mail.mime.fields import parse_fields, unfold
 from capabilities.mail.mime.markup import html_text
 from capabilities.mail.mime.parts import MESSAGE_TYPES, Part, split, walk
-from capabilities.mail.mime.words import UTF8, find_codec, readable
+from capabilities.mail.mime.words import UTF8, decode_words, find_codec
 from storage.text import storable
 
 MAX_SEARCHABLE_CHARACTERS = 4_000_000
@@ -124,7 +124,8 @@ def _readable_fields(raw: Buffer, message: Part) -> list[tuple[str, str]]:
     header = raw[message.header_start : message.body_start]
     release(raw)
     return [
-        (field.name, readable(unfold(field.value)))
+        # A word in quotes or in a comment is shown decoded, so it must be found that way too.
+        (field.name, storable(decode_words(unfold(field.value), anywhere=True)))
         for field in parse_fields(header)
         if not field.name.lower().endswith(_SIGNATURE_FIELDS)
     ]

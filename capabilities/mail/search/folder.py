@@ -16,7 +16,7 @@ from capabilities.mail.search.text import Match, Text, look_up_texts
 from capabilities.services import Services
 from storage.actor import Actor
 from storage.clock import DAY
-from storage.db.sql import Prepared, among, integer
+from storage.db.sql import Bulk, Prepared, among, integer
 from storage.db.tx import Row, Tx
 from storage.tables.items import items, ledgers
 from storage.tables.mail import mailboxes, message_forms, messages, placements
@@ -92,7 +92,7 @@ _SCAN = (
     .where(messages.c.account_id == integer("account"))
     .limit(_FEW_HITS)
 )
-_UIDS_OF = Prepared(
+_UIDS_OF = Bulk(
     select(select(placements.c.uid).where(_ITS_ITEM, *IN_MAILBOX).scalar_subquery()).where(
         items.c.account_id == integer("account"), among(items.c.content_id, "contents")
     )
@@ -121,7 +121,10 @@ async def prepare(services: Services, ref: Ref, criterion: Criterion) -> Query:
     """Look up the texts. The query is then right for every message that is there already."""
     if not (texts := list(texts_in(criterion))):
         return Query(ref, criterion, {})
-    within = _source(ref).select("content").params(_values(ref, services.store.now()))
+
+    def within() -> Select[int]:
+        return _source(ref).select("content").params(_values(ref, services.store.now()))
+
     return Query(ref, criterion, await look_up_texts(services, ref.account_id, texts, within))
 
 
@@ -133,14 +136,19 @@ def find(tx: Tx, actor: Actor, query: Query, columns: Sequence[str]) -> Sequence
     def uids(condition: Condition) -> list[int]:
         return tx.column(Prepared(source.select("uid").where(condition)), **values)
 
-    texts = {text: match.as_condition(items.c.content_id) for text, match in query.texts.items()}
-    if len(texts) <= _FEW_TEXTS and not query.ref.is_archive:
-        for text, match in query.texts.items():
-            if (hits := _few_hits(tx, match, values)) is not None:
-                texts[text] = among(placements.c.uid, hits)
+    are_few = len(query.texts) <= _FEW_TEXTS and not query.ref.is_archive
+    texts = {}
+    for text, match in query.texts.items():
+        if not are_few or (hits := _few_hits(tx, match, values)) is None:
+            texts[text] = match.as_condition(items.c.content_id)
+        elif text == query.criterion and not columns:
+            return list(zip(sorted(hits)))
+        else:
+            texts[text] = among(placements.c.uid, hits)
     condition = as_condition(query.criterion, source.columns, texts, uids)
     statement = source.select("uid", *columns).where(condition).order_by(source.columns["uid"])
-    return tx.rows(Prepared(statement), **values)
+    is_plain = not {"summary", "envelope"} & {*columns}
+    return tx.rows((Bulk if is_plain else Prepared)(statement), **values)
 
 
 def _few_hits(tx: Tx, match: Match, values: Mapping[str, int]) -> list[int] | None:

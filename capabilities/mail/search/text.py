@@ -1,14 +1,14 @@
 """Matching text in mail, alike for JMAP and IMAP. Case and accents are ignored throughout."""
 
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 
 import msgspec
-from sqlalchemy import ColumnElement, Select, false, or_, true
+from sqlalchemy import ColumnElement, Select, bindparam, false, or_, select, true
 
 from capabilities.mail.restoring import BODY, MAIN_HEADERS, OTHER_HEADERS
 from capabilities.mail.search.headers import HeaderText, find_headers
 from capabilities.services import Services
-from storage.db.sql import among, contains
+from storage.db.sql import Bulk, among, contains, integer
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.search.finder import Finder
@@ -24,6 +24,11 @@ _INDEXED = {
     "text": (BODY, MAIN_HEADERS),
     "anywhere": (BODY, MAIN_HEADERS, OTHER_HEADERS),
 }
+_WITH_SUBSTRING = Bulk(
+    select(messages.c.content_id)
+    .where(messages.c.account_id == integer("account"), among(messages.c.content_id, "ids"))
+    .where(or_(*(contains(column, bindparam("needle")) for column in _COLUMNS.values())))
+)
 
 
 class FieldText(msgspec.Struct, frozen=True):
@@ -60,7 +65,10 @@ async def match_texts(
 
 
 async def look_up_texts(
-    services: Services, account_id: int, texts: Iterable[Text], within: Select[int] | None = None
+    services: Services,
+    account_id: int,
+    texts: Iterable[Text],
+    within: Callable[[], Select[int]] | None = None,
 ) -> dict[Text, Match]:
     """Where each text is, in all that the account held at the call.
 
@@ -72,15 +80,16 @@ async def look_up_texts(
     headers = {text for text in wanted.values() if isinstance(text, HeaderText)}
     phrases = {t for t in wanted.values() if isinstance(t, FieldText) and t.field in _INDEXED}
     store = services.store
-    found: dict[Text, set[int]] = {}
+    found: dict[Text, Match] = {}
     if headers or phrases:
         await services.indexer.catch_up(account_id)
     if phrases:
         found |= await store.db.read(_find_phrases, store.finder, account_id, phrases)
     if headers:
-        found.update((await find_headers(store, account_id, headers, within)).items())
+        by_text = await find_headers(store, account_id, headers, within() if within else None)
+        found |= {text: Match(contents) for text, contents in by_text.items()}
     return {
-        given: Match(found.get(text, frozenset()), _on_columns(text))
+        given: found.get(text) or Match(condition=_on_columns(text))
         for given, text in wanted.items()
     }
 
@@ -93,11 +102,19 @@ def _simplified(text: Text) -> Text:
 
 def _find_phrases(
     tx: Tx, finder: Finder, account_id: int, phrases: Collection[FieldText]
-) -> dict[Text, set[int]]:
-    return {
-        text: finder.find(tx, account_id, text.value, _INDEXED[text.field]) or set()
-        for text in phrases
-    }
+) -> dict[Text, Match]:
+    found: dict[Text, Match] = {}
+    for text in phrases:
+        contents = finder.find(tx, account_id, text.value, _INDEXED[text.field]) or set()
+        ids = None
+        if text.field == "anywhere":
+            ids = finder.may_contain(tx, account_id, text.value, MAIN_HEADERS)
+        if ids is None:
+            found[text] = Match(contents, _on_columns(text))
+        else:
+            values = {"account": account_id, "ids": ids - contents, "needle": fold(text.value)}
+            found[text] = Match(contents.union(tx.column(_WITH_SUBSTRING, **values)))
+    return found
 
 
 def _on_columns(text: Text) -> ColumnElement[bool] | None:

@@ -204,3 +204,43 @@ def test_bulk_commands_cross_their_chunks(alice, monkeypatch):
 
     assert len(wire.ok("STORE 2:* +FLAGS \\Deleted")) == 9
     assert wire.ok("EXPUNGE") == ["* VANISHED 2:10"]
+
+
+def test_a_move_in_chunks_names_every_copy_once_before_the_expunges(alice, monkeypatch):
+    monkeypatch.setattr("jmapd.imap.adding.CHUNK", 4)
+    wire = connect(alice, "ENABLE QRESYNC", "CREATE Moved", "SELECT INBOX")
+    wire.ok("APPEND INBOX", *[piece for _ in range(10) for piece in (" ", message())])
+    wire.ok("STORE 3,7 +FLAGS \\Flagged")
+
+    copied, vanished = wire.ok("UID MOVE 1,3:10 Moved")[:2]
+
+    assert copied.endswith(" 1,3:10 1:9] Moved")
+    assert vanished == "* VANISHED 1,3:10"
+    wire.ok("SELECT Moved")
+    assert wire.ok("UID SEARCH FLAGGED") == ["* SEARCH 2 6"]
+
+
+def test_selecting_again_shows_what_came_and_went_meanwhile(alice, monkeypatch):
+    monkeypatch.setattr("capabilities.imap.uid_lists._WORTH_KEEPING", 1)
+    monkeypatch.setattr("capabilities.imap.watching._FEW_UNSEEN", 2)
+    wire, other = connect(alice), connect(alice, "SELECT INBOX")
+
+    def append(count):
+        other.ok("APPEND INBOX", *[piece for _ in range(count) for piece in (" ", message())])
+
+    def selected():
+        [unseen] = [line for line in wire.ok("SELECT INBOX") if "[UNSEEN" in line]
+        return wire.ok("UID SEARCH ALL")[0], unseen.split("]")[0].split()[-1]
+
+    append(6)
+    assert selected() == ("* SEARCH 1 2 3 4 5 6", "1")
+    append(1)
+    other.ok("STORE 1:5 +FLAGS \\Seen")
+    assert selected() == ("* SEARCH 1 2 3 4 5 6 7", "6")
+    other.ok("UID MOVE 6 Trash")
+    append(1)
+    other.ok("UID STORE 1 -FLAGS \\Seen")
+    other.ok("UID STORE 7 +FLAGS \\Seen")
+    assert selected() == ("* SEARCH 1 2 3 4 5 7 8", "1")
+    other.ok("UID MOVE 1 Trash")
+    assert selected() == ("* SEARCH 2 3 4 5 7 8", "6")

@@ -51,6 +51,8 @@ KEYS = {
     "FROM zoe@example": "1", "TO alice": "123", "CC carol": "2", "BCC dave": "3",
     "BODY fox": "13", 'BODY "quick brown"': "1", "BODY bro": "12", "BODY plans": "",
     "TEXT plans": "2", "TEXT lait": "1", "TEXT aro": "2", 'BODY ""': "123", "NOT BODY fox": "2",
+    'TEXT "usse 10"': "1", "TEXT oe@exam": "1", "TEXT ol@e": "2", "TEXT la": "2", "TEXT uick": "",
+    'TEXT "lan aro"': "", "NOT TEXT ave": "12",
     'HEADER X-NOTE "st val"': "1", 'HEADER x-note "afe au lai"': "1", "HEADER x-note quick": "",
     'HEADER x-e ""': "2", 'HEADER note ""': "", 'HEADER subject ""': "123", 'HEADER "" x': "",
     "HEADER Message-ID <one.two@example.net>": "1", "HEADER Message-ID <one@two.example.net>": "",

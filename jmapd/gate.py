@@ -1,10 +1,10 @@
 """Limits on open connections, over all protocols: by address until signed in, then by account."""
 
 import ipaddress
-from collections import Counter
 from collections.abc import Iterable
 
 from capabilities.accounts.throttle import network_of
+from jmapd.tally import Key, Tally
 
 
 class TooManyConnections(Exception):
@@ -30,47 +30,40 @@ class Networks:
 
 
 class Gate:
-    def __init__(self, per_account: int, per_address: int) -> None:
+    def __init__(self, tally: Tally, per_account: int, per_address: int) -> None:
+        self._tally = tally
         self._per_account = per_account
         self._per_address = per_address
-        self._open: Counter[int | str] = Counter()
 
     def admit(self, address: str) -> "Ticket":
-        network = network_of(address)
-        if self._open[network] >= self._per_address:
+        key = "waiting", network_of(address)
+        if not self._tally.take(key, self._per_address):
             raise TooManyConnections(
                 f"At most {self._per_address} connections from one address wait to sign in"
             )
-        return Ticket(self._open, network, self._per_account)
+        return Ticket(self._tally, key, self._per_account)
 
 
 class Ticket:
     """One connection's place in the counts. Close it when the connection ends."""
 
-    __slots__ = "_counts", "_key", "_limit"
+    __slots__ = "_key", "_limit", "_tally"
 
-    def __init__(self, counts: Counter[int | str], network: str, per_account: int) -> None:
-        self._counts = counts
+    def __init__(self, tally: Tally, taken: Key, per_account: int) -> None:
+        self._tally = tally
         self._limit = per_account
-        self._key: int | str | None = network
-        counts[network] += 1
-
-    @property
-    def is_signed_in(self) -> bool:
-        return isinstance(self._key, int)
+        self._key: Key | None = taken
 
     def sign_in(self, account_id: int) -> None:
-        if self._key in (account_id, None):
+        key = "signed in", account_id
+        if self._key in (key, None):
             return
-        if self._counts[account_id] >= self._limit:
+        if not self._tally.take(key, self._limit):
             raise TooManyConnections(f"An account has at most {self._limit} connections")
         self.close()
-        self._key = account_id
-        self._counts[account_id] += 1
+        self._key = key
 
     def close(self) -> None:
         if self._key is not None:
-            self._counts[self._key] -= 1
-            if not self._counts[self._key]:
-                del self._counts[self._key]
+            self._tally.give_back(self._key)
             self._key = None

@@ -75,7 +75,7 @@ async def serving_on(
     indexes: bool = True,
 ) -> AsyncIterator[Server]:
     """Serve on sockets that other processes may share. Leaving it is a graceful stop."""
-    gate = Gate(config.max_connections_per_account, config.max_anonymous_per_address)
+    gate = Gate(counters.held, config.max_connections_per_account, config.max_anonymous_per_address)
     ports = {name: each.getsockname()[1] for name, each in sockets.items()}
     readiness = Readiness(services.store)
     front = Front(services, config, Certificate(config), gate, ports, counters, readiness)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from capabilities.services import Services
 from capabilities.submission.outbox import RELAY, SEND_CONNECTED
 from jmapd.monitoring.counters import ATTEMPTS, Counters
+from jmapd.monitoring.events import event
 from storage import tasks
 from storage.clock import SECOND
 from storage.errors import Refusal, Unavailable
@@ -106,13 +107,14 @@ class Worker:
         if error is None:
             await self._db.write(tasks.finish, task)
             return self._counters.add(ATTEMPTS, "done")
+        retry = not isinstance(error, tasks.GiveUp | Refusal)
+        is_over = not retry or task.attempts + 1 >= tasks.MAX_ATTEMPTS
+        self._counters.add(ATTEMPTS, outcome := "failed" if is_over else "retry")
         if isinstance(error, tasks.GiveUp | Refusal | Unavailable):
-            reason = str(error)
-            log.warning("Task %s (%s): %s", task.id, task.topic, error)
+            # It stays with the task, and out of the log: another server's reply can quote mail.
+            reason, fields = str(error), {"task": task.id, "topic": task.topic, "outcome": outcome}
+            event("task_failed", "An attempt at a task failed", logging.WARNING, **fields)
         else:
             reason = "The server's log has the cause"
             log.error("Task %s (%s) failed", task.id, task.topic, exc_info=error)
-        retry = not isinstance(error, tasks.GiveUp | Refusal)
-        is_over = not retry or task.attempts + 1 >= tasks.MAX_ATTEMPTS
-        self._counters.add(ATTEMPTS, "failed" if is_over else "retry")
         await self._db.write(tasks.fail, task, reason, retry=retry)

@@ -1,10 +1,12 @@
 """Parsing in bulk runs in other processes, since threads would stall the loop on the GIL."""
 
 import asyncio
+import logging
 import multiprocessing
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TypeVar, TypeVarTuple
@@ -26,6 +28,9 @@ def _start_worker() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(5)
+    # Standard error is the server's log, and a parser's complaints quote what it was given.
+    logging.disable()
+    warnings.simplefilter("ignore")
     threading.Thread(target=follow_parent, daemon=True).start()
 
 

@@ -1,7 +1,6 @@
 """Request bodies under their limits: how large, and how many at once."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
@@ -9,24 +8,21 @@ from aiohttp import web
 
 from capabilities.accounts.standing import ENDED, lapsed
 from capabilities.core.request import over_limit
-from jmapd.http.context import ACTOR, services_of
+from jmapd.http.context import ACTOR, FRONT, services_of
 from storage.errors import Refusal
-
-IN_FLIGHT: web.AppKey[Counter[tuple[str, int | None]]] = web.AppKey("in_flight", Counter)
 
 _SILENCE_SECONDS = 120
 
 
 @contextmanager
 def taking_turn(request: web.Request, limit_name: str, limit: int) -> Iterator[None]:
-    counts, key = request.app[IN_FLIGHT], (limit_name, request[ACTOR].account_id)
-    if counts[key] >= limit:
+    held, key = request.app[FRONT].counters.held, (limit_name, request[ACTOR].account_id)
+    if not held.take(key, limit):
         raise over_limit(limit_name, limit, 429)
-    counts[key] += 1
     try:
         yield
     finally:
-        counts[key] -= 1
+        held.give_back(key)
 
 
 def limited_body(request: web.Request, limit_name: str, limit: int) -> AsyncIterator[bytes]:

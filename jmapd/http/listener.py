@@ -1,6 +1,5 @@
 """The HTTP application and its listeners."""
 
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -24,7 +23,6 @@ from jmapd.http import (
     websocket,
 )
 from jmapd.http.answers import explain_failures
-from jmapd.http.bodies import IN_FLIGHT
 from jmapd.http.connection import Connection
 from jmapd.http.context import FRONT, PROXIES
 from jmapd.http.cors import add_cors_headers, check_origin
@@ -58,7 +56,6 @@ async def _open(front: Front) -> AsyncIterator[Serve]:
     app.on_response_prepare.append(add_cors_headers)
     app[PROXIES] = Proxies(front.config.trusted_proxies)
     app[FRONT] = front
-    app[IN_FLIGHT] = Counter()
     app.add_routes([*ROUTES, *dav.ROUTES, *pages.ROUTES])
     app[SELF_GUARDED] = {route.handler for route in pages.ROUTES}
     runner = web.AppRunner(app)

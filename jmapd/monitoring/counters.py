@@ -10,6 +10,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from jmapd.tally import Tally
+
 PROTOCOLS = "http", "imap", "smtp", "lmtp", "submission", "pop3", "managesieve"
 _ON_HTTP = "jmap", "dav", "web", "api"
 _SMTP = "smtp", "lmtp", "submission"
@@ -80,9 +82,12 @@ class Counters:
         cells = memoryview(mmap.mmap(-1, 8 * Metric.size * workers)).cast("d")
         self._rows = [cells[n * Metric.size : (n + 1) * Metric.size] for n in range(workers)]
         self._row = self._rows[0]
+        self.held = Tally(workers)
+        """The counts that limits are judged by."""
 
     def become(self, worker: int) -> None:
         self._row = self._rows[worker]
+        self.held.become(worker)
 
     def add(self, metric: Metric, *labels: str, amount: float = 1) -> None:
         self._row[metric.cells[labels]] += amount
@@ -104,6 +109,7 @@ class Counters:
         for cell in *PID.cells.values(), *OPEN.cells.values():
             row[cell] = 0
         row[RESTARTS.cells[()]] += 1
+        self.held.bury(worker)
 
     def is_ahead(self, protocol: str) -> bool:
         """Whether another worker that takes connections has fewer of this protocol's."""

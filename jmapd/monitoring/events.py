@@ -12,7 +12,7 @@ from capabilities.accounts.directory import owner_of
 from capabilities.accounts.sign_in import Authenticator, CodeNeeded
 from capabilities.accounts.standing import Origin, SignInFailed
 from capabilities.accounts.throttle import Throttled
-from jmapd.monitoring.counters import DELIVERIES, RECEIVED, SIGN_IN_FAILURES, Counters
+from jmapd.monitoring.counters import DELIVERIES, SIGN_IN_FAILURES, Counters
 from storage.actor import Actor
 from storage.errors import Refusal, Unavailable
 from storage.store import Store
@@ -38,8 +38,6 @@ def note_delivery(
     """Note a reply that is about some recipients. Only one to the message itself has a size."""
     outcome = _OUTCOMES[reply[0]]
     counters.add(DELIVERIES, protocol, outcome, amount=recipients)
-    if size and outcome == "accepted":
-        counters.add(RECEIVED, protocol, amount=size)
     event(
         "delivery",
         f"Mail was {outcome}",

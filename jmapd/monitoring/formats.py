@@ -1,7 +1,7 @@
 """How a record becomes text or JSON, and what is left out of it on the way.
 
 The text of an exception can quote whatever it was working on, and so can a library's message.
-So an exception shows its type and its frames, and a library only the start of its wording.
+So an exception shows its type and its frames, and a library at most the start of its wording.
 """
 
 import logging
@@ -17,6 +17,8 @@ from storage.errors import Damaged, Refusal, SetupError, Unavailable
 
 PACKAGES = "jmapd", "capabilities", "storage"
 
+_PLUMBING = "asyncio", "aiohttp", "sqlalchemy"
+"""These begin each message with fixed words. A parser's may begin with what it was parsing."""
 _WORDING = re.compile(r"[\w ,.-]{0,120}")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_FRAMES = 30
@@ -56,9 +58,10 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
 
 
 def _message(record: logging.LogRecord) -> str:
-    text = str(record.msg)
-    if record.name.partition(".")[0] not in PACKAGES:
-        return wording[0].strip() if (wording := _WORDING.match(text)) else ""
+    text, package = str(record.msg), record.name.partition(".")[0]
+    if package not in PACKAGES:
+        wording = _WORDING.match(text) if package in _PLUMBING else None
+        return wording[0].strip() if wording else "A library's message is left out"
     if record.args:
         text %= tuple(describe(a) if isinstance(a, BaseException) else a for a in record.args)
     # A line of the log is one event, so no text can pass itself off as another.

@@ -1,8 +1,10 @@
 """The routes for monitors, and the port "metrics", which serves them to whoever connects."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from typing import cast
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -16,7 +18,8 @@ from jmapd.monitoring.metrics import scrape
 routes = web.RouteTableDef()
 """For the HTTP ports."""
 
-_IDLE_SECONDS = 75
+SCRAPE_SECONDS = 15.0
+"""How long a connection to the port "metrics" may last. It serves one request."""
 
 
 @routes.get("/healthz")
@@ -43,6 +46,18 @@ async def metrics(request: web.Request) -> web.Response:
     return web.Response(body=await scrape(request.app[FRONT]), headers=headers)
 
 
+class _Scrape(web.RequestHandler):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._loop.call_later(SCRAPE_SECONDS, cast(asyncio.Transport, transport).abort)
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        resp.force_close()
+        return await super().finish_response(request, resp, start_time)
+
+
 @asynccontextmanager
 async def listen(front: Front, bound: socket.socket) -> AsyncIterator[None]:
     """It stands apart from the other ports, so that it answers for as long as a stop takes."""
@@ -50,12 +65,11 @@ async def listen(front: Front, bound: socket.socket) -> AsyncIterator[None]:
     app[FRONT] = front
     for path, handler in {"/healthz": liveness, "/readyz": readiness, "/metrics": metrics}.items():
         app.router.add_get(path, handler)
-    runner = web.AppRunner(
-        app, access_log=None, keepalive_timeout=_IDLE_SECONDS, shutdown_timeout=1
-    )
+    runner = web.AppRunner(app, shutdown_timeout=1)
     await runner.setup()
+    loop, server = asyncio.get_running_loop(), cast(web.Server, runner.server)
     try:
-        await web.SockSite(runner, bound).start()
-        yield
+        with closing(await loop.create_server(lambda: _Scrape(server, loop=loop), sock=bound)):
+            yield
     finally:
         await runner.cleanup()

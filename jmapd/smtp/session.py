@@ -16,6 +16,7 @@ from aiosmtpd.smtp import Session as Greeting
 
 from capabilities.core.limits import MAX_MESSAGE_SIZE
 from jmapd.front import Guest
+from jmapd.monitoring.counters import RECEIVED
 from jmapd.monitoring.events import note_delivery
 from jmapd.smtp.data import DataDecoder, count_hops, received_field
 from storage.errors import NoSpace, Refusal, Unavailable
@@ -355,6 +356,7 @@ class Session(SMTP):
         self.front.counters.observe(self.guest.protocol, time.monotonic() - began)
         self._note(replies, size)
         if any(reply.startswith("250") for reply in replies):
+            self.front.counters.add(RECEIVED, self.guest.protocol, amount=size)
             self._progressed()
         self._set_post_data_state()  # type: ignore[no-untyped-call]
         await self.push("\r\n".join(replies))

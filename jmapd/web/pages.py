@@ -121,7 +121,7 @@ def _explain(visit: Visit, why: Exception) -> int:
         visit.problem = str(why), why.cause
         return 400
     if isinstance(why, Unavailable | Damaged):
-        log.error("%s: %s", visit.request.path, why)
+        log.error("A page failed: %s", why)
         visit.problem = visit.gettext("The server cannot do that now. Try again later."), str(why)
         return 503
     type_ = why.type if isinstance(why, Refusal) else ""

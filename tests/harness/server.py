@@ -74,11 +74,17 @@ class TestServer:
             started.set_result(None)
             await self._stopping.wait()
 
+    def begin_stop(self):
+        """Return once the stop has begun. Follow it with `stop` or `restart`."""
+        self._loop.call_soon_threadsafe(self._stopping.set)
+        self.run(self._server.front.stopping.wait)
+
     def stop(self):
         for user in self._users.values():
             user.close()
         if self._thread:
-            self._loop.call_soon_threadsafe(self._stopping.set)
+            if not self._stopping.is_set():
+                self._loop.call_soon_threadsafe(self._stopping.set)
             self._thread.join()
             self._thread = None
 

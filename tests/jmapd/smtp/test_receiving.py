@@ -51,6 +51,8 @@ def test_mail_is_stored_as_sent_behind_its_trace_fields(server, alice):
     )
     assert second.startswith(b"Return-Path: <>\r\n")
     assert [without_trace(first), without_trace(second)] == [small, large]
+    # The indexer spools too.
+    server.run(server.services.indexer.catch_up, alice.number)
     assert not list(server.services.store.spool_folder.iterdir())
 
 

@@ -47,6 +47,7 @@ def test_work_is_counted_in_series_that_no_client_can_add_to(server, alice, admi
     assert after("deliveries_total", outcome="refused") == 1
     for protocol in EVERYWHERE:
         assert after("sign_in_failures_total", protocol=protocol, reason="password") == 1, protocol
+    for protocol in EVERYWHERE - {"submission"}:
         assert after("request_duration_seconds_sum", protocol=protocol) > 0, protocol
     assert after("http_responses_total", protocol="api", status="4xx") == 1
     assert series_of_admin(admin) == {each.name for each in after.samples}

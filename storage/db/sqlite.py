@@ -19,6 +19,7 @@ from sqlalchemy.exc import DBAPIError
 from storage.clock import Clock
 from storage.db.database import Database, Reader, T
 from storage.db.statistics import fix_statistics
+from storage.db.turnstile import Turnstile
 from storage.db.tx import Tx
 from storage.errors import Damaged, SetupError, Unavailable
 from storage.ledger import modseqs
@@ -122,6 +123,7 @@ class SqliteDatabase(Database):
                 f"The database {path} is damaged: {error}. "
                 "Keep this folder, and restore a backup into another."
             ) from None
+        self._turnstile = Turnstile(path.with_name(f"{path.name}-turn"))
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._serve, name="writer", daemon=True)
         self._writer.start()
@@ -203,7 +205,8 @@ class SqliteDatabase(Database):
     def _commit(self, group: list[_Job], waiting: list[_Job | None]) -> None:
         """Run the first unit and those that queue up behind it, and sync them to disk once."""
         driver = _driver(self._connection)
-        driver.execute("BEGIN IMMEDIATE")
+        with self._turnstile:
+            driver.execute("BEGIN IMMEDIATE")
         deadline = time.monotonic() + _GROUP_SECONDS
         self._run(group[0])
         while not self._jobs.empty() and time.monotonic() < deadline:
@@ -319,3 +322,4 @@ class SqliteDatabase(Database):
         await asyncio.to_thread(self._readers.shutdown)
         for connection in *self._spare, self._connection:
             connection.close()
+        self._turnstile.close()

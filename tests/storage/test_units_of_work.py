@@ -1,6 +1,7 @@
 """A unit commits whole or not at all, whatever its neighbours do."""
 
 import asyncio
+import time
 
 import pytest
 from sqlalchemy import text
@@ -8,6 +9,8 @@ from sqlalchemy import text
 from capabilities.accounts.permissions import SERVER
 from capabilities.core.access import Access
 from capabilities.mail.mailboxes import create_mailbox
+from storage.clock import Clock
+from storage.db.sqlite import SqliteDatabase
 from storage.errors import Unavailable
 from tests.harness.messages import message
 from tests.harness.outside import postgres_admin
@@ -26,6 +29,26 @@ def test_a_failing_unit_takes_none_of_its_group_with_it(server, alice):
     assert [outcome is None for outcome in server.run(together)] == [n % 3 > 0 for n in range(30)]
     names = {box["name"] for box in alice.call("Mailbox/get")["list"] if not box["role"]}
     assert names == {f"box {number}" for number in range(30) if number % 3}
+
+
+def test_one_process_gets_a_turn_between_the_chunks_of_another(tmp_path):
+    async def chunks_until_its_turn():
+        bulk, other = (SqliteDatabase(tmp_path / "shared.sqlite", Clock()) for _ in range(2))
+        chunks = 0
+        for _ in range(5):
+            first = asyncio.create_task(bulk.write(lambda tx: time.sleep(0.04)))
+            await asyncio.sleep(0.01)
+            turn = asyncio.create_task(other.write(lambda tx: None))
+            await first
+            while not turn.done() and chunks < 50:
+                await bulk.write(lambda tx: time.sleep(0.04))
+                chunks += 1
+            await turn
+        await bulk.close()
+        await other.close()
+        return chunks
+
+    assert asyncio.run(chunks_until_its_turn()) < 25
 
 
 @pytest.mark.parametrize("engine", ["sqlite"], indirect=True)

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from typing import TypeVar, TypeVarTuple
 
 import orjson
-from sqlalchemy import select
 
 from capabilities.core import limits
 from capabilities.core.call import Arguments, Call, too_much_content
@@ -15,24 +14,18 @@ from capabilities.core.wire import Json
 from capabilities.mail.jmap.view import BODY, View, render
 from capabilities.mail.mime.body import BODY_PROPERTIES, DEFAULT_BODY_PROPERTIES
 from capabilities.mail.mime.headers import InvalidHeaderProperty, parse_header_property
+from capabilities.mail.restoring import load_structures
 from storage.blobs.store import Blob, load_blobs
-from storage.db.sql import Prepared, among, integer
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.spool import Source, source_size
 from storage.store import Store
-from storage.tables.mail import message_forms
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _BATCH = 64
 _DONE_ON_THE_LOOP = 512 * 1024
-_STRUCTURES = Prepared(
-    select(message_forms.c.content_id, message_forms.c.structure).where(
-        message_forms.c.account_id == integer("account"), among(message_forms.c.content_id, "ids")
-    )
-)
 
 
 class BodyArguments(Arguments):
@@ -79,7 +72,7 @@ async def stored_messages(
 
     def load(tx: Tx, ids: Sequence[int]) -> list[tuple[int, Blob, bytes]]:
         blobs = load_blobs(tx, account_id, ids)
-        rows = tx.rows(_STRUCTURES, account=account_id, ids=ids)
+        rows = load_structures(tx, account_id, ids).items()
         return [(id_, blobs[id_], structure) for id_, structure in rows]
 
     ids = list(content_ids)

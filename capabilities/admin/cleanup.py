@@ -84,7 +84,9 @@ async def _in_each(
                 if isinstance(error, Unavailable):
                     # If it is the database that is away, this raises, and spares the others.
                     await db.write(Tx.lock_policy)
-                if not (isinstance(error, Refusal) and error.type == "accountNotFound"):
+                    log.warning("Maintenance of account %s waits: %s", account_id, error)
+                    failed = True
+                elif not (isinstance(error, Refusal) and error.type == "accountNotFound"):
                     log.exception("Maintenance of account %s failed", account_id)
                     failed = True
     return failed

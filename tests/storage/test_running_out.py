@@ -164,6 +164,27 @@ def test_with_the_database_down_no_password_or_address_is_called_wrong(server, a
     assert stored(alice) == [raw, raw]
 
 
+def test_a_clean_up_waits_for_the_blob_store_and_logs_no_crash(
+    server, admin, alice, monkeypatch, caplog
+):
+    async def refuse(*_, **__):
+        raise Unavailable("The S3 bucket cannot be read just now")
+
+    server.deliver(alice, message())
+    task = {"@type": "StoreMaintenance", "maintenanceType": "purgeData"}
+    with monkeypatch.context() as patch:
+        patch.setattr(server.services.indexer, "catch_up", refuse)
+        admin.call("x:Task/set", create={"t": task})
+        server.finish_tasks()
+    assert "waits: The S3 bucket cannot be read" in caplog.text
+    assert not any(record.exc_info for record in caplog.records)
+    assert [each["status"]["@type"] for each in admin.call("x:Task/get")["list"]] == ["Retry"]
+
+    server.clock.advance(HOUR)
+    server.finish_tasks()
+    assert admin.call("x:Task/get")["list"] == []
+
+
 def test_queued_mail_waits_for_a_volume_that_is_not_mounted(server, alice, bob):
     later = envelope(bob.address, HOLDFOR="60")
     id_ = send(alice, letter(body=noise(100_000)), envelope=later)

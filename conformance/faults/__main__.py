@@ -2,19 +2,14 @@
 
 import argparse
 import json
-import shutil
 import signal
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from conformance.faults.disk import CannotRun
 from conformance.faults.faults import KILLS, plan
 from conformance.faults.record import Outcome
-from conformance.faults.rig import Rig
-
-CANNOT_RUN = 77
+from conformance.faults.rig import fresh_rig
 
 
 def _arguments():
@@ -52,26 +47,16 @@ def _run(rig, faults):
 def main():
     asked = _arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    folder = Path(tempfile.mkdtemp(prefix="jmapd-faults-"))
-    folder.chmod(0o711)  # for PostgreSQL's user
     try:
-        rig = Rig(folder, asked.seed, postgres=asked.postgres, small=asked.full_disks > 0)
+        with fresh_rig(asked.seed, postgres=asked.postgres, small=asked.full_disks > 0) as rig:
+            numbers = asked.kills, asked.full_disks, asked.restarts, asked.outages
+            try:
+                _run(rig, plan(rig.random, *numbers))
+            finally:
+                print(json.dumps(rig.record.counts, indent=2, sort_keys=True))
     except CannotRun as error:
-        print(error, file=sys.stderr)
-        shutil.rmtree(folder)
-        return CANNOT_RUN
-    print(f"The logs are in {folder}, which stays unless all is well.", file=sys.stderr)
-    with rig:
-        try:
-            _run(
-                rig, plan(rig.random, asked.kills, asked.full_disks, asked.restarts, asked.outages)
-            )
-        finally:
-            print(json.dumps(rig.record.counts, indent=2, sort_keys=True))
-    if rig.record.counts["problems"]:
-        return 1
-    shutil.rmtree(folder)
-    return 0
+        sys.exit(str(error))
+    return int(rig.record.counts["problems"] > 0)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,10 @@ class Wrong(Exception):
     """An answer that no fault excuses, such as a permanent refusal or an internal error."""
 
 
+class Conflict(Wrong):
+    """HTTP's 409."""
+
+
 def _refusal(text, temporary):
     return (Later if temporary in str(text) else Wrong)(text)
 
@@ -58,6 +62,13 @@ class _Imap(imaplib.IMAP4):
             raise _refusal(data, "[UNAVAILABLE]")
         return data
 
+    def body(self, uid):
+        """News of what other clients did can come before it."""
+        data = self.ask("uid", "FETCH", str(uid), "(BODY.PEEK[])")
+        if len(bodies := [each[1] for each in data if isinstance(each, tuple)]) != 1:
+            raise Wrong(f"FETCH of UID {uid} gave {len(bodies)} bodies: {str(data)[:200]}")
+        return bodies[0]
+
     def number(self, code):
         return int(self.response(code)[1][-1])
 
@@ -82,7 +93,8 @@ class Account:
             answer = connection.getresponse()
             data = answer.read()
         if answer.status >= 300:
-            raise (Later if answer.status == 503 else Wrong)(method, path, answer.status, data)
+            kind = {409: Conflict, 503: Later}.get(answer.status, Wrong)
+            raise kind(method, path, answer.status, data)
         return SimpleNamespace(status=answer.status, body=data)
 
     def json(self, method, path, body=None, headers=None):

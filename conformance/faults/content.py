@@ -5,7 +5,7 @@ from base64 import encodebytes
 
 WORD = "pelican"
 """In the body of every message, for the search to find."""
-SMALL, OBJECT, SPOOLED = 1_500, 110_000, 1_200_000
+SMALL, OBJECT, SPOOLED = 1_500, 92_000, 1_200_000
 """In the database; in the blob store; spooled to a file and parsed in another process."""
 
 
@@ -39,7 +39,9 @@ def file(random, _name, size):
 
 
 def script(random, _name, size):
-    return f"{_lines(random, min(size, OBJECT), '# ')}keep;\r\n".encode()
+    """Seldom a large one, since that starts a process, which costs more than all other work."""
+    size = min(size, OBJECT if random.random() < 0.1 else SMALL)
+    return f"{_lines(random, size, '# ')}keep;\r\n".encode()
 
 
 def card(random, name, size):

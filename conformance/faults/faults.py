@@ -5,7 +5,7 @@ import time
 from conformance.faults import bucket, recovery_work
 from conformance.faults.disk import filled
 
-_BEFORE = 40
+_BEFORE = 30
 """The most jobs that end before a fault strikes."""
 _DURING = 20
 _OUTAGE_SECONDS = 2

@@ -4,6 +4,7 @@ It prints the child's id, and then its exit status. A child's clock is ahead by 
 the file that is named as the argument, and nothing else of it is changed.
 """
 
+import gc
 import json
 import mmap
 import os
@@ -11,12 +12,20 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+_MODULES = [
+    *("jmapd.cli.main", "jmapd.cli.serve", "storage.db.postgres", "storage.blobs.s3"),
+    *("aiosmtplib", "dkim", "lxml.etree", "sqlalchemy.dialects.sqlite"),
+]
+
 
 def _prepare(ahead):
     from storage.clock import Clock
 
-    for name in "jmapd.cli.serve", "storage.db.postgres", "storage.blobs.s3":
+    gc.disable()
+    for name in _MODULES:
         import_module(name)
+    gc.freeze()
+    gc.enable()
     now = Clock.now
     Clock.now = lambda clock: now(clock) + int.from_bytes(ahead[:])
 

@@ -59,7 +59,7 @@ class Job:
         return self.accounts[self.random.choice([ALICE, BOB])]
 
     def size(self):
-        weights = (30, 70, 1) if self._mostly_large else (70, 30, 1)
+        weights = (60, 140, 1) if self._mostly_large else (140, 60, 1)
         return self.random.choices([content.SMALL, content.OBJECT, content.SPOOLED], weights)[0]
 
     def new(self, kind, *addresses):

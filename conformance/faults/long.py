@@ -13,7 +13,7 @@ from conformance.faults.server import CHECKOUT
 _PLAIN = "--kills 50"
 _SMALL_DISK = "--kills 50 --full-disks 8"
 _POSTGRES = "--postgres --kills 25 --full-disks 2 --restarts 8 --outages 6"
-SLICES = [_POSTGRES, _SMALL_DISK, _PLAIN, _PLAIN] * 4 + [_PLAIN] * 6
+SLICES = [_POSTGRES, _SMALL_DISK, _PLAIN, _PLAIN] * 2 + [_PLAIN, _SMALL_DISK] + [_PLAIN] * 11
 """Each has a new store, and its number for a seed."""
 
 

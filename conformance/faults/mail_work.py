@@ -190,7 +190,7 @@ def imap_read(job):
     copy = thing.copies[0]
     with account.imap() as imap:
         uids = _select(job, account, imap, copy.place, [thing])
-        raw = imap.ask("uid", "FETCH", _set(uids), "(BODY.PEEK[])")[0][1]
+        raw = imap.body(_set(uids))
     expect("what FETCH gave", digest(as_sent(raw)), copy.content)
 
 

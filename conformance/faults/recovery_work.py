@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from conformance.faults.clients import ALICE, Wrong
+from conformance.faults.clients import ALICE, Conflict
 from conformance.faults.job import expect, only, revived
 from conformance.faults.record import ARCHIVED, LIVE
 
@@ -63,12 +63,15 @@ def reseal(job):
 
 def retire_keys(job):
     """It is refused while a generation is in use, and else nothing may depend on that."""
-    with suppress(Wrong):
-        job.accounts[ALICE].http("POST", "/api/keys/retire", "{}")
+    with suppress(Conflict):
+        for _ in job.accounts[ALICE].json("POST", "/api/keys/retire", "{}")["retired"]:
+            job.record.count("key generations retired")
 
 
 def replace_master_key(job):
-    job.accounts[ALICE].http("POST", "/api/keys/replace-master")
+    """It is refused while another client does the same."""
+    with suppress(Conflict):
+        job.accounts[ALICE].http("POST", "/api/keys/replace-master")
 
 
 WEIGHTS = {

@@ -2,16 +2,20 @@
 
 import json
 import re
+import shutil
+import sys
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from pathlib import Path
 from random import Random
 
 from conformance.faults import bucket, document_work, mail_work, recovery_work
 from conformance.faults.clients import ALICE, BOB, CUT, PATIENCE, Account, Later, Wrong
 from conformance.faults.content import OBJECT
-from conformance.faults.disk import small_disk
+from conformance.faults.disk import CannotRun, small_disk
 from conformance.faults.job import Job
 from conformance.faults.postgres import cluster
 from conformance.faults.record import Record
@@ -24,7 +28,7 @@ CLIENTS = 4
 _PAUSE = 61 * 60_000
 """The server's clock jumps this far after a fault, so that leases end and orphans are of age."""
 _OPTIONS = "--keep-deleted", "3650d", "--keep-sent", "1h", "--disk-reserve", "off"
-_TRACEBACK = re.compile(r"^.*\n *Traceback .*(?:\n .*)*", re.MULTILINE)
+TRACEBACK = re.compile(r"^.*\n *Traceback .*(?:\n .*)*", re.MULTILINE)
 _MAKE_BOOK = (
     '<mkcol xmlns="DAV:"><set><prop><resourcetype><collection/><addressbook'
     ' xmlns="urn:ietf:params:xml:ns:carddav"/></resourcetype></prop></set></mkcol>'
@@ -65,21 +69,14 @@ class Crowd:
 
 
 class Rig(ExitStack):
-    def __init__(self, folder, seed, *, postgres=False, small=False):
-        """With `postgres` comes a bucket. With `small`, all but the bucket is on a small disk."""
+    def __init__(self, folder, seed):
         super().__init__()
         self.random, self.record = Random(seed), Record()
         self.disk = folder / "disk"
         self.cluster = self.bucket = None
         self.accounts = {}
-        try:
-            self._assemble(folder, postgres, small)
-            self._furnish()
-        except BaseException:
-            self.close()
-            raise
 
-    def _assemble(self, folder, postgres, small):
+    def assemble(self, folder, postgres, small):
         self.disk.mkdir()
         if small:
             self.enter_context(small_disk(self.disk))
@@ -95,7 +92,7 @@ class Rig(ExitStack):
         )
         self._survey = Survey(self.record, self.accounts, relay)
 
-    def _furnish(self):
+    def furnish(self):
         server = self.server
         server.start()
         server.kill()
@@ -157,7 +154,7 @@ class Rig(ExitStack):
                     time.sleep(0.2)
         except Wrong as error:
             self.record.problems.append(f"The check failed: {error}")
-        for trace in _TRACEBACK.findall(self.server.news()):
+        for trace in TRACEBACK.findall(self.server.news()):
             self.record.problems.append(f"The server logged: {trace}")
         problems, self.record.problems = self.record.problems, []
         return problems
@@ -179,3 +176,21 @@ class Rig(ExitStack):
             if any(task["status"]["@type"] == "Retry" for task in due):
                 self.server.advance(60_000)
             time.sleep(0.1)
+
+
+@contextmanager
+def fresh_rig(seed, *, postgres=False, small=False):
+    """With `postgres` comes a bucket. With `small`, all but the bucket is on a small disk."""
+    folder = Path(tempfile.mkdtemp(prefix="jmapd-faults-"))
+    folder.chmod(0o711)  # for PostgreSQL's user
+    print(f"The logs are in {folder}, which stays unless all is well.", file=sys.stderr)
+    try:
+        with Rig(folder, seed) as rig:
+            rig.assemble(folder, postgres, small)
+            rig.furnish()
+            yield rig
+    except CannotRun:
+        shutil.rmtree(folder)
+        raise
+    if not rig.record.counts["problems"]:
+        shutil.rmtree(folder)

@@ -60,8 +60,7 @@ class Survey:
                 for uid, name, flags in self._list_folder(account, imap, folder):
                     if folder == RECENTLY_DELETED:
                         continue
-                    raw = imap.ask("uid", "FETCH", str(uid), "(BODY.PEEK[])")[0][1]
-                    content = self._content(account, name, raw)
+                    content = self._content(account, name, imap.body(uid))
                     self._found[account.address, name].append(Copy(LIVE, content, folder, flags))
                     seen += [] if DELETED in flags else [(name, folder, sorted(flags))]
         return sorted(seen)

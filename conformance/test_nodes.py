@@ -24,6 +24,7 @@ from tests.harness.directory import change, destroy
 from tests.harness.messages import message
 from tests.harness.outside import database, postgres_admin
 from tests.harness.pages import Browser
+from tests.harness.process import InProcess
 from tests.harness.push import PATIENCE, EventSource, PushService, WebSocket
 from tests.harness.sending import delivered, inbox, letter, running_sink, send
 from tests.harness.server import TestServer
@@ -116,6 +117,16 @@ def test_nodes_that_start_together_make_one_admin_and_offer_one_session(cluster)
     behind_a_balancer = {"Host": "mail.example.org"}
     first, *rest = (u.http("GET", "/jmap/session", None, behind_a_balancer) for u in cluster.admins)
     assert [each.json() for each in rest] == [first.json()] * 2
+
+
+def test_a_node_joins_only_with_the_master_key_and_the_bucket_of_the_others(cluster, tmp_path):
+    new = InProcess(tmp_path / "new", ["jmapd"])
+    join = "upgrade", "--database", cluster.database
+    key, blobs = ("--master-key", cluster.master_key), ("--blobs", cluster.blobs)
+    assert "master key" in new.refusal(*join, *blobs)
+    for elsewhere in (), ("--blobs", cluster.blobs.replace("/jmapd?", "/other?")):
+        assert cluster.blobs.partition("?")[0] in new.refusal(*join, *key, *elsewhere)
+    new.run(*join, *key, *blobs)
 
 
 @pytest.mark.parametrize("writer", range(3))

@@ -18,6 +18,7 @@ from storage.blobs.keys import Keyring, Keys, make_first_keys, wrapped_keys
 from storage.blobs.master import finish_replacement, read_master_key, write_master_key
 from storage.blobs.objects import FileStore, ObjectStore
 from storage.blobs.store import Blob, Blobs, Purpose
+from storage.blobs.whereabouts import agree_on_blobs
 from storage.clock import Clock
 from storage.db.database import Database
 from storage.db.sqlite import SqliteDatabase
@@ -123,6 +124,7 @@ async def open_store(
         reread = partial(db.read_blocking, wrapped_keys)
         keyring = Keyring(await db.read(wrapped_keys), master, master_file, reread)
         finish_replacement(master_file, keyring.master)
+        await agree_on_blobs(db, blobs, joins=not (had_one or is_new), may_move=migrate)
         if not had_one:
             # On a full disk, the store must still open.
             with suppress(OSError):

@@ -14,6 +14,7 @@ from msgspec import DecodeError, json
 from sqlalchemy import ARRAY, URL, Connection, Text, bindparam, func, select
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from storage.clock import Clock
 from storage.db.database import Database, Reader, T
@@ -38,9 +39,7 @@ _NOTICE = json.Decoder(tuple[str, int, frozenset[str]])
 """The node that committed, the account, and its streams that changed."""
 _PLANNING = {
     "jit": "off",
-    # A generic plan, made while a table was nearly empty, scans it whole once it has grown.
-    "plan_cache_mode": "force_custom_plan",
-    # A scan reads every account's rows, and its estimate leaves out what is stored out of line.
+    # A plan that is made while a table is nearly empty would scan it whole once it has grown.
     "enable_seqscan": "off",
 }
 # SQLSTATE: a serialization failure or a deadlock, and the classes for a lost connection, refused
@@ -115,15 +114,20 @@ class PostgresDatabase(Database):
         )
 
     async def _transact(self, engine: AsyncEngine, work: Callable[[Connection], T]) -> T:
+        def whole() -> T:
+            nonlocal committing
+            with engine.sync_engine.begin() as connection:
+                result = work(connection)
+                committing = True
+            return result
+
         attempt = 0
         while True:
             attempt += 1
             committing = False
             try:
-                async with engine.begin() as connection:
-                    result = await connection.run_sync(work)
-                    committing = True
-                return result
+                # The engine's own `begin` and `run_sync` take several greenlets and a task for this.
+                return await greenlet_spawn(whole)
             except Exception as error:
                 if not _is_temporary(error):
                     raise

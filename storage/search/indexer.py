@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from storage.ahead import in_turn
 from storage.blobs.store import Blob, load_blobs
@@ -37,6 +37,11 @@ _GATHER_SECONDS = 0.2
 _LONGEST_BURST_SECONDS = 2
 _SWEEP_SECONDS = 10
 
+_FIRST = Prepared(
+    select(search_queue.c.account_id, func.min(search_queue.c.content_id)).group_by(
+        search_queue.c.account_id
+    )
+)
 _ANY_WAITING = Prepared(
     select(search_queue.c.content_id)
     .where(search_queue.c.account_id == integer("account"))
@@ -92,19 +97,35 @@ class Indexer:
             more = await self._step(account_id, purged)
 
     async def run(self) -> None:
-        """Keep every account's index current, until cancelled."""
+        """Keep every account's index current, until cancelled.
+
+        A process indexes what it has stored itself, and what has not moved between two sweeps.
+        """
         db = self._store.db
         changed = asyncio.Event()
         resting: dict[int, float] = {}
-        with db.hub.watch(None, lambda *_: changed.set()):
+        ours: set[int] = set()
+        swept, sweep_at = await self._waiting(), 0.0
+
+        def noticed(account_id: int, _streams: object) -> None:
+            ours.add(account_id)
+            changed.set()
+
+        with db.hub.watch(None, noticed):
             while True:
                 changed.clear()
-                busy = False
+                busy, due = False, ours.copy()
+                ours.clear()
+                waiting = await self._waiting()
+                if time.monotonic() >= sweep_at:
+                    due.update(account_id for account_id, _ in waiting.items() & swept.items())
+                    swept, sweep_at = waiting, time.monotonic() + _SWEEP_SECONDS
                 resting = {each: at for each, at in resting.items() if at > time.monotonic()}
-                for account_id in await self._waiting():
+                for account_id in sorted((due & waiting.keys()) - resting.keys()):
                     try:
-                        if account_id not in resting:
-                            busy |= await self._step(account_id, purged=True)
+                        if await self._step(account_id, purged=True):
+                            ours.add(account_id)
+                            busy = True
                     except Exception as error:
                         resting[account_id] = time.monotonic() + _SWEEP_SECONDS
                         if isinstance(error, Unavailable | Refusal):
@@ -116,13 +137,13 @@ class Indexer:
                         await asyncio.wait_for(changed.wait(), _SWEEP_SECONDS)
                     await _lull(changed)
 
-    async def _waiting(self) -> Sequence[int]:
-        accounts = select(search_queue.c.account_id).distinct()
+    async def _waiting(self) -> dict[int, int]:
+        """By account, the first content that waits."""
         try:
-            return await self._store.db.read(lambda tx: tx.execute(accounts).scalars().all())
+            return await self._store.db.read(lambda tx: {row[0]: row[1] for row in tx.rows(_FIRST)})
         except Unavailable as error:
             log.warning("Indexing has to wait: %s", error)
-            return []
+            return {}
 
     async def _step(self, account_id: int, purged: bool) -> bool:
         """Do one batch. Return whether more was waiting behind it."""

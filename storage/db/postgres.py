@@ -126,7 +126,7 @@ class PostgresDatabase(Database):
             attempt += 1
             committing = False
             try:
-                # The engine's own `begin` and `run_sync` take several greenlets and a task for this.
+                # The async `begin` and `run_sync` take several greenlets and a task for this.
                 return await greenlet_spawn(whole)
             except Exception as error:
                 if not _is_temporary(error):

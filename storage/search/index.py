@@ -1,4 +1,4 @@
-"""The index and its queue: a contentless FTS5 table on SQLite, a GIN index on PostgreSQL."""
+"""The index and its queue: a contentless FTS5 table on SQLite, `segments` on PostgreSQL."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -11,6 +11,7 @@ from storage.db.sql import Prepared, among, prepared_insert
 from storage.db.tx import Tx
 from storage.ledger import lock_account
 from storage.lifecycle.kinds import Kind
+from storage.search import segments
 from storage.search.words import Terms as Terms
 from storage.tables.items import search_queue, search_texts
 
@@ -26,16 +27,6 @@ _FTS_FIND = Prepared(
     text(
         "SELECT json_group_array(rowid - :low) FROM (SELECT rowid FROM search_index"
         " WHERE search_index MATCH :query AND rowid BETWEEN :low AND :high LIMIT :most)"
-    )
-)
-_GIN_ADD = text("INSERT INTO search_index (id, terms) VALUES (:key, string_to_array(:terms, ' '))")
-_GIN_REMOVE = text("DELETE FROM search_index WHERE id = :key")
-# Terms are keyed for each account, so the range only guards against a chance collision.
-_GIN_FIND = Prepared(
-    text(
-        "WITH found AS MATERIALIZED"
-        " (SELECT id FROM search_index WHERE terms @> string_to_array(:query, ' '))"
-        " SELECT id - :low FROM found WHERE id BETWEEN :low AND :high LIMIT :most"
     )
 )
 
@@ -71,22 +62,30 @@ def add_entries(tx: Tx, account_id: int, entries: Mapping[int, tuple[bytes, Term
             insert(search_texts),
             [{"account_id": account_id, "content_id": i, "sealed": entries[i][0]} for i in ids],
         )
-        rows = [{"key": account_id << _ACCOUNT_SHIFT | i, "terms": entries[i][1]} for i in ids]
-        tx.execute(_GIN_ADD if tx.postgres else _FTS_ADD, rows)
+        terms = {i: entries[i][1] for i in ids}
+        if tx.postgres:
+            segments.add(tx, account_id, terms)
+        else:
+            tx.execute(_FTS_ADD, _fts_rows(account_id, terms))
+
+
+def _fts_rows(account_id: int, terms: Mapping[int, Terms]) -> list[dict[str, int | Terms]]:
+    return [{"key": account_id << _ACCOUNT_SHIFT | i, "terms": terms[i]} for i in sorted(terms)]
 
 
 def remove_terms(tx: Tx, account_id: int, terms: Mapping[int, Terms]) -> None:
-    rows = [{"key": account_id << _ACCOUNT_SHIFT | i, "terms": terms[i]} for i in sorted(terms)]
-    if rows:
-        tx.execute(_GIN_REMOVE if tx.postgres else _FTS_REMOVE, rows)
+    if tx.postgres:
+        segments.remove(tx, account_id, terms)
+    elif terms:
+        tx.execute(_FTS_REMOVE, _fts_rows(account_id, terms))
 
 
 def find_terms(tx: Tx, account_id: int, terms: Collection[str], most: int = 2**62) -> set[int]:
     """The contents that have every one of the terms, or the first so many of them."""
+    if tx.postgres:
+        return segments.find(tx, account_id, terms, most)
     low = account_id << _ACCOUNT_SHIFT
     values = {"query": " ".join(terms), "low": low, "high": low + (1 << _ACCOUNT_SHIFT) - 1}
-    if tx.postgres:
-        return set(tx.column(_GIN_FIND, most=most, **values))
     return set(orjson.loads(tx.column(_FTS_FIND, most=most, **values)[0]))
 
 

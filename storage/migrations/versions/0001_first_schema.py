@@ -814,8 +814,16 @@ def _create_search_index() -> None:
             " USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)"
         )
     else:
-        op.execute("CREATE TABLE search_index (id bigint PRIMARY KEY, terms text[] NOT NULL)")
-        op.execute("CREATE INDEX search_index_by_terms ON search_index USING gin (terms)")
+        op.execute(
+            "CREATE TABLE search_index (account_id bigint, content_id bigint,"
+            " terms bytea NOT NULL, PRIMARY KEY (account_id, content_id))"
+        )
+        op.execute("ALTER TABLE search_index ALTER terms SET STORAGE MAIN")
+        op.execute(
+            "CREATE TABLE search_index_segments (account_id bigint, segment bigint, part smallint,"
+            " records bytea NOT NULL, PRIMARY KEY (account_id, part, segment))"
+        )
+        op.execute("ALTER TABLE search_index_segments ALTER records SET STORAGE MAIN")
 
 
 def _make_audit_log_append_only() -> None:

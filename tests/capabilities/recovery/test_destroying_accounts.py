@@ -29,9 +29,11 @@ def every_row(tx):
 
 
 def indexed(tx):
-    """The keys in the search index, which is the one table outside the metadata."""
+    """The keys in the search index, which is outside the metadata."""
     if tx.postgres:
-        return set(tx.execute(text("SELECT id FROM search_index")).scalars())
+        waiting = "SELECT account_id, content_id FROM search_index"
+        inverted = "SELECT account_id, segment FROM search_index_segments"
+        return set(tx.execute(text(f"{waiting} UNION {inverted}")))
     terms = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.terms USING fts5vocab"
     tx.execute(text(f"{terms}(main, search_index, instance)"))
     return set(tx.execute(text("SELECT doc FROM temp.terms")).scalars())

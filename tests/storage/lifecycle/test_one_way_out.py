@@ -52,7 +52,7 @@ NOT_CONTENT = {
     *("push_subscriptions", "push_rates", "changes", "member_names", "imports", "collections"),
     *("connected_accounts", "alert_cursors", "pending_sign_ins"),
     *("copied_folders", "copied_messages", "copied_scripts"),
-    *("tasks", "pauses", "search_queue", "search_index", "sqlite_stat1"),
+    *("tasks", "pauses", "search_queue", "search_index", "search_index_segments", "sqlite_stat1"),
 }
 REMOVE_FILES = {
     "storage/blobs/objects.py": "An object that was half written, or that a site deletes",

@@ -113,7 +113,8 @@ def test_an_installed_jmapd_does_the_main_job_away_from_the_checkout(way, clone,
 
 def test_the_readme_gets_a_newcomer_to_a_restored_message(clone):
     program("curl")
-    for port in [each.default for name, each in SETTINGS.items() if name.endswith("_port")]:
+    ports = [each.default for name, each in SETTINGS.items() if name.endswith("_port")]
+    for port in filter(None, ports):
         try:
             socket.create_server(("127.0.0.1", port)).close()
         except OSError:

@@ -17,7 +17,7 @@ import pytest
 from jmapd.config import Config
 from jmapd.tls import server_context
 from tests.harness.messages import message
-from tests.harness.process import Client, Jmapd
+from tests.harness.process import Client, InProcess, Jmapd
 
 ALICE = "alice@example.org"
 
@@ -25,6 +25,10 @@ ALICE = "alice@example.org"
 @pytest.fixture
 def jmapd(tmp_path):
     return Jmapd(tmp_path / "data")
+
+
+def add_alice(jmapd):
+    InProcess(jmapd.data, ["jmapd"]).add_user(ALICE)
 
 
 def test_the_first_start_shows_a_password_once_and_a_signal_stops_it_cleanly(jmapd):
@@ -62,7 +66,7 @@ def test_a_kill_just_after_the_250_loses_nothing(jmapd, empty_database):
     large = base64.encodebytes(hashlib.shake_128().digest(300_000)).replace(b"\n", b"\r\n")
     sent = [message(f"Number {n}", large if n % 2 else "Short.\r\n") for n in range(6)]
     with jmapd.serving(*(["--database", empty_database] if empty_database else [])) as server:
-        jmapd.add_user(ALICE)
+        add_alice(jmapd)
         with closing(smtplib.SMTP("127.0.0.1", server.endpoints["smtp"], "client.example")) as smtp:
             for raw in sent:
                 smtp.sendmail("sender@example.net", ALICE, raw)
@@ -101,7 +105,7 @@ def test_sighup_brings_a_renewed_certificate_and_a_broken_one_changes_nothing(jm
 
 
 def test_data_that_cannot_be_opened_is_refused_by_name_and_left_alone(jmapd):
-    jmapd.add_user(ALICE)
+    add_alice(jmapd)
     key = jmapd.data / "master.key"
     right = key.read_bytes()
 
@@ -131,5 +135,5 @@ def test_a_database_that_is_down_is_named_without_its_password(jmapd):
         assert "database" in error
         assert "hunter2" not in error
 
-        jmapd.add_user(ALICE)
+        add_alice(jmapd)
         assert "holds a SQLite store" in jmapd.refusal("user", "list", "--database", url)

@@ -3,9 +3,11 @@
 import gc
 from functools import cache
 
+import typer.main
 from sqlalchemy import Engine, event
 
-from capabilities.accounts import passwords
+from capabilities.accounts import passwords, users
+from jmapd.cli import main
 
 
 class _Statements(dict):
@@ -29,3 +31,17 @@ def share_work(monkeypatch):
         connection.execution_options(compiled_cache=statements)
 
     monkeypatch.setattr(passwords, "matches", cache(passwords.matches))
+
+    # New users who have one password get one hash, which is then verified once.
+    hashes = {}
+
+    async def first_hash(password):
+        if password not in hashes:
+            hashes[password] = await passwords.hash_password(password)
+        return hashes[password]
+
+    monkeypatch.setattr(users, "hash_password", first_hash)
+
+    # Building the parser is a third of a command that runs in this process.
+    monkeypatch.setattr(main, "_app", cache(main._app))
+    monkeypatch.setattr(typer.main, "get_command", cache(typer.main.get_command))

@@ -185,12 +185,11 @@ def test_concurrent_requests_cannot_make_one_person_two(server, alice, admin):
 
 
 @pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
-def test_on_the_command_line_each_of_the_three_gives_a_password(server, alice):
+def test_on_the_command_line_each_of_the_three_gives_a_password(server, alice, jmapd):
     admins(server, "carol", "dave")
     server.set_retention(archiveDeletedItemsFor=None)
-    jmapd = Jmapd(server.config.data)
     place = "hold", "place", "Alice@Example.org", "--matter", "Roe", "--to", "31 Aug 2999"
-    hold = jmapd.json(*place, TZ="UTC")["hold"]
+    hold = Jmapd(server.config.data).json(*place, TZ="UTC")["hold"]
     assert hold["toDate"] == "2999-08-31T23:59:59.999Z"
     archive(alice, message("Kept"))
     assert "Kept" in jmapd.run("archive", "list", alice.address, "--held")

@@ -13,7 +13,7 @@ Certificates = Mapping[str, Callable[[], bytes]]
 
 _CHECK = "certificate"
 _NOTICE = 14 * DAY
-_RENEW = "Renew it, or remove a self-signed one and its key. Then send the server SIGHUP."
+_RENEW = "Renew it. Or remove a self-signed one and its key, and send the server SIGHUP."
 
 
 def check_certificates(certificates: Certificates, now: int) -> Iterator[Finding]:

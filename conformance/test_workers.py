@@ -149,6 +149,7 @@ def test_a_dead_worker_is_replaced_and_a_dead_supervisor_leaves_nothing(jmapd):
         assert len(family(server)) > 3
         server.stop(signal.SIGKILL)
         until(lambda: not family(server))
+        assert all(map(json.loads, server.output.partition("jmapd is ready.\n")[2].splitlines()))
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", server.endpoints["imap"]))
 

@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import signal
 import threading
-import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import TypeVar, TypeVarTuple
@@ -30,7 +29,6 @@ def _start_worker() -> None:
     os.nice(5)
     # Standard error is the server's log, and a parser's complaints quote what it was given.
     logging.disable()
-    warnings.simplefilter("ignore")
     threading.Thread(target=follow_parent, daemon=True).start()
 
 

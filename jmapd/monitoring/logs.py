@@ -96,6 +96,7 @@ def start_logging(config: Config, counters: Counters, *, forks: bool = False) ->
     logging._srcfile = None
     # Python would print these itself, with their texts.
     logging.captureWarnings(True)
+    os.environ["PYTHONWARNINGS"] = "ignore"  # For the processes that this one starts.
     threading.excepthook = lambda hook: log.error("A thread failed", exc_info=hook.exc_value)
     sys.unraisablehook = lambda hook: log.warning("A finaliser failed", exc_info=hook.exc_value)
 

@@ -41,11 +41,9 @@ class Database(ABC):
         """Like `read`, for a unit that looks up a few rows by key, in tables that stay cached.
 
         On SQLite it runs on the spot, since the hop to a thread would cost more than the work.
+        On PostgreSQL its plans are kept.
         """
         return await self._glance(lambda tx: unit(tx, *args, **kwargs))
-
-    async def _glance(self, unit: Callable[[Tx], T]) -> T:
-        return await self._read(unit)
 
     async def write(
         self, unit: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -61,6 +59,9 @@ class Database(ABC):
 
     @abstractmethod
     async def _read(self, unit: Callable[[Tx], T]) -> T: ...
+
+    @abstractmethod
+    async def _glance(self, unit: Callable[[Tx], T]) -> T: ...
 
     @abstractmethod
     async def _write(self, unit: Callable[[Tx], T]) -> T: ...

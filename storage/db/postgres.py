@@ -39,6 +39,8 @@ _NOTICE = json.Decoder(tuple[str, int, frozenset[str]])
 """The node that committed, the account, and its streams that changed."""
 _PLANNING = {
     "jit": "off",
+    # A kept plan suits the average account, and can be quadratic in a large one.
+    "plan_cache_mode": "force_custom_plan",
     # A plan that is made while a table is nearly empty would scan it whole once it has grown.
     "enable_seqscan": "off",
 }
@@ -85,6 +87,10 @@ class PostgresDatabase(Database):
             idle_in_transaction_session_timeout=f"{SILENCE_SECONDS}s",
         )
         self._reader = self._engine("REPEATABLE READ", default_transaction_read_only="on")
+        # Lookups by key, such as a sign-in's, take longer to plan than to run.
+        self._glancer = self._engine(
+            "REPEATABLE READ", default_transaction_read_only="on", plan_cache_mode="auto"
+        )
         self._writing: set[asyncio.Task[Any]] = set()
 
     async def _connect(self, **settings: str) -> asyncpg.Connection:
@@ -99,7 +105,7 @@ class PostgresDatabase(Database):
 
     def _engine(self, isolation: str, **settings: str) -> AsyncEngine:
         async def connect() -> asyncpg.Connection:
-            connection = await self._connect(**_PLANNING, **settings)
+            connection = await self._connect(**_PLANNING | settings)
             self._connections[connection] = asyncio.get_running_loop()
             return connection
 
@@ -141,6 +147,9 @@ class PostgresDatabase(Database):
 
     async def _read(self, unit: Callable[[Tx], T]) -> T:
         return await self._transact(self._reader, lambda c: unit(Tx(c, self.clock.now())))
+
+    async def _glance(self, unit: Callable[[Tx], T]) -> T:
+        return await self._transact(self._glancer, lambda c: unit(Tx(c, self.clock.now())))
 
     def read_blocking(self, unit: Callable[[Tx], T]) -> T:
         async def apart() -> T:
@@ -246,5 +255,5 @@ class PostgresDatabase(Database):
 
     async def close(self) -> None:
         await asyncio.gather(*self._writing, return_exceptions=True)
-        await self._writer.dispose()
-        await self._reader.dispose()
+        for engine in self._writer, self._reader, self._glancer:
+            await engine.dispose()

@@ -44,6 +44,7 @@ def upgrade() -> None:
     tables().create_all(op.get_bind())
     _create_search_index()
     _make_audit_log_append_only()
+    _keep_statistics_fresh()
 
 
 def tables() -> sa.MetaData:
@@ -805,6 +806,13 @@ def tables() -> sa.MetaData:
         sa.Index(None, "credential_id"),
     )
     return metadata
+
+
+def _keep_statistics_fresh() -> None:
+    """By default, an account can grow to a tenth of a table and still be planned for as empty."""
+    if op.get_bind().dialect.name == "postgresql":
+        for name in "items", "placements", "messages", "contents":
+            op.execute(f"ALTER TABLE {name} SET (autovacuum_analyze_scale_factor = 0.005)")
 
 
 def _create_search_index() -> None:

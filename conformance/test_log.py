@@ -153,7 +153,7 @@ def test_nothing_that_a_client_wrote_is_logged(tmp_path, empty_database):
                 metrics = Metrics(server).text
             server.popen.terminate()
             log = reading.result()
-            assert server.popen.wait() == 0
+            assert server.popen.wait() == 0, log[-2000:]
 
     assert [line for line in log.splitlines() if any(f in line.lower() for f in FORMS)] == []
     assert MARK not in metrics

@@ -29,8 +29,8 @@ _SETTLED_SECONDS = 30
 
 Report = Callable[[list[str] | SetupError], None]
 """A worker calls it once: with what the operator is to be told when it serves, or why it cannot."""
-Work = Callable[[int, bool, Report], None]
-"""What a worker runs, given its number and whether it is the one that sets the store up."""
+Work = Callable[[int, bool, Report], int]
+"""What a worker runs, given its number and whether it sets the store up. It returns its status."""
 
 
 @dataclass
@@ -172,7 +172,9 @@ class Supervisor:
         threading.Thread(target=follow_supervisor, name="lifeline", daemon=True).start()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
         self._counters.become(number)
-        self._work(number, is_first, reporter.send)
+        # Returning would have multiprocessing close the parsing pool's queue, and then wait for
+        # processes that can no longer be told to end. They end when this one does.
+        os._exit(self._work(number, is_first, reporter.send))
 
 
 def _receive(seat: _Seat) -> list[str] | SetupError:

@@ -107,7 +107,7 @@ def _work(
     number: int,
     is_first: bool,
     report: Report,
-) -> None:
+) -> int:
     is_up = False
 
     async def serve_as_one_of_many() -> None:
@@ -131,9 +131,10 @@ def _work(
             report(SetupError(str(error)))
         else:
             log.exception("A worker failed")
-        raise SystemExit(1) from None
+        return 1
     finally:
         flush_log()
+    return 0
 
 
 @asynccontextmanager

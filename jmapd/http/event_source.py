@@ -50,7 +50,8 @@ async def event_source(request: web.Request) -> web.StreamResponse:
     async def send_pings() -> None:
         while True:
             try:
-                await asyncio.wait_for(sent.wait(), interval or None)
+                async with asyncio.timeout(interval or None):
+                    await sent.wait()
             except TimeoutError:
                 await response.write(b'event: ping\ndata: {"interval":%d}\n\n' % interval)
             sent.clear()

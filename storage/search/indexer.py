@@ -134,7 +134,8 @@ class Indexer:
                             log.exception("Indexing of account %s failed", account_id)
                 if not busy:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(changed.wait(), sweep_at - time.monotonic())
+                        async with asyncio.timeout(sweep_at - time.monotonic()):
+                            await changed.wait()
                     await _lull(changed)
 
     async def _waiting(self) -> dict[int, int]:

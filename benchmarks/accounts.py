@@ -23,12 +23,12 @@ _AT_ONCE = 250
 _MESSAGE = b"From: a@example.net\r\nSubject: Hello\r\n\r\n" + b"A line of text.\r\n" * 100
 
 
-def populate(server, admin, count):
+def populate(server, admin, count, at_once=_AT_ONCE):
     """Bring the server to this many users, each with a password and an alias. Name the new ones."""
     [domain] = admin.request(("x:Domain/query", {"filter": {"name": "example.test"}}))[0]["ids"]
     names = [f"user{number}" for number in range(_AT_START, count)]
     password = {"@type": "Password", "secret": server.password}
-    for start in range(0, len(names), _AT_ONCE):
+    for start in range(0, len(names), at_once):
         users = {
             name: {
                 "@type": "User",
@@ -37,7 +37,7 @@ def populate(server, admin, count):
                 "aliases": {"0": {"name": f"{name}.alias", "domainId": domain}},
                 "credentials": {"0": password},
             }
-            for name in names[start : start + _AT_ONCE]
+            for name in names[start : start + at_once]
         }
         if refused := admin.request(("x:Account/set", {"create": users}))[0]["notCreated"]:
             raise RuntimeError(next(iter(refused.values())))

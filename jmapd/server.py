@@ -26,6 +26,7 @@ from jmapd.submission import listener as submission
 from jmapd.tls import Certificate
 from jmapd.worker import Worker
 from storage.clock import SECOND
+from storage.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -115,9 +116,11 @@ async def _keep_running(job: _Job) -> None:
     while True:
         try:
             return await job()
+        except Unavailable as error:
+            log.warning("Background work has to wait: %s", error)
         except Exception:
             log.exception("Background work failed, and starts again")
-            await asyncio.sleep(_RESTART_SECONDS)
+        await asyncio.sleep(_RESTART_SECONDS)
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

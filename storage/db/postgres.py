@@ -120,6 +120,8 @@ class PostgresDatabase(Database):
         )
 
     async def _transact(self, engine: AsyncEngine, work: Callable[[Connection], T]) -> T:
+        attempt, committing = 0, False
+
         def whole() -> T:
             nonlocal committing
             with engine.sync_engine.begin() as connection:
@@ -127,7 +129,6 @@ class PostgresDatabase(Database):
                 committing = True
             return result
 
-        attempt = 0
         while True:
             attempt += 1
             committing = False

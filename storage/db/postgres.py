@@ -73,6 +73,16 @@ def _unavailable(error: BaseException) -> Unavailable:
     return Unavailable(f"The database cannot be used just now: {_reason(error)}")
 
 
+def _run(connection: Connection, work: Callable[[Connection], T]) -> T:
+    try:
+        return work(connection)
+    except asyncio.CancelledError:
+        # SQLAlchemy does not see what befalls the driver's cursor. After a BEGIN that was cut off,
+        # nothing would be rolled back, and all later units would read from that one snapshot.
+        connection.invalidate()
+        raise
+
+
 class PostgresDatabase(Database):
     def __init__(self, url: URL, clock: Clock) -> None:
         super().__init__(clock)
@@ -125,7 +135,7 @@ class PostgresDatabase(Database):
         def whole() -> T:
             nonlocal committing
             with engine.sync_engine.begin() as connection:
-                result = work(connection)
+                result = _run(connection, work)
                 committing = True
             return result
 
@@ -173,7 +183,7 @@ class PostgresDatabase(Database):
 
             async def read(unit: Callable[[Tx], T]) -> T:
                 try:
-                    return await connection.run_sync(lambda c: unit(Tx(c, self.clock.now())))
+                    return await connection.run_sync(_run, lambda c: unit(Tx(c, self.clock.now())))
                 except Exception as error:
                     if _is_temporary(error):
                         raise _unavailable(error) from None

@@ -4,14 +4,16 @@ import asyncio
 import time
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import select, text
 
 from capabilities.accounts.permissions import SERVER
 from capabilities.core.access import Access
 from capabilities.mail.mailboxes import create_mailbox
 from storage.clock import Clock
+from storage.db.sql import Prepared
 from storage.db.sqlite import SqliteDatabase
 from storage.errors import Unavailable
+from storage.tables.items import ledgers
 from tests.harness.messages import message
 from tests.harness.outside import postgres_admin
 
@@ -76,3 +78,25 @@ def test_lost_connections_are_made_again(server, alice):
     )
     server.deliver(alice, message("after"))
     assert len(alice.emails("id")) == 2
+
+
+def test_a_read_that_is_cancelled_leaves_no_old_snapshot_to_later_ones(server, alice):
+    db, stored = server.services.store.db, Prepared(select(ledgers.c.modseq))
+
+    def look(tx):
+        return sum(tx.column(stored))
+
+    async def cut_off(read, turns):
+        await read(look)
+        reading = asyncio.create_task(read(look))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        reading.cancel()
+        await asyncio.wait([reading])
+        return await read(look)
+
+    for turns in range(1, 4):
+        for read in db.read, db.glance:
+            before = server.run(cut_off, read, turns)
+            alice.add_mailbox(f"{read.__name__} {turns}")
+            assert server.run(read, look) > before

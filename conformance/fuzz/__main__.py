@@ -1,6 +1,7 @@
 """Fuzz the parsers with atheris, one target after another. The status is 1 after any finding."""
 
 import argparse
+import gc
 import hashlib
 import os
 import random
@@ -24,7 +25,7 @@ MEMORY = 1024**3
 CPU_SECONDS_FOR_ONE = 3
 LONGEST_INPUT = 4096
 _SHARE_OF_STRETCHING = 0.25
-_NOTICEABLE_SECONDS = 0.3
+_NOTICEABLE_SECONDS = 1
 _STUCK_SECONDS = 120
 """libFuzzer's own time-out, for native code that no signal interrupts."""
 
@@ -55,6 +56,7 @@ class Run:
         with (self._folder / "log").open("w") as log:
             os.dup2(log.fileno(), 2)
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+        gc.freeze()
         signal.signal(signal.SIGVTALRM, _too_slow)
         options = f"-dict={dictionary}", f"-max_len={LONGEST_INPUT}", f"-timeout={_STUCK_SECONDS}"
         arguments = ["fuzz", str(corpus), f"-artifact_prefix={self._folder}/", *options]

@@ -10,7 +10,9 @@ def stretched(data, random):
     """With a short piece repeated to each size, to show up work that outgrows the input."""
     start = random.randrange(len(data))
     piece = data[start : start + random.choice((1, 1, 2, 3, 5, 8, 20))]
-    return [data[:start] + piece * (size // len(piece)) + data[start:] for size in STRETCHED]
+    # Both counts are even, so that the same quotes are open after them.
+    counts = [size // len(piece) // 2 * 2 for size in STRETCHED]
+    return [data[:start] + piece * count + data[start:] for count in counts]
 
 
 def _places(value):

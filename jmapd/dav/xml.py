@@ -48,7 +48,7 @@ def parse(data: bytes) -> Element:
     except etree.XMLSyntaxError as error:
         raise DavError(400, f"The body is not well-formed XML: {error.msg}") from None
     # lxml overlooks an error in a namespace when a warning comes after it.
-    for fault in parser.error_log.filter_from_errors():  # type: ignore[attr-defined]
+    for fault in parser.error_log.filter_from_errors():
         raise DavError(400, f"The body is not well-formed XML: {fault.message}")
     if root.getroottree().docinfo.internalDTD is not None:
         raise DavError(400, "A DOCTYPE or entity is not taken", DAV + "no-external-entities")

@@ -72,8 +72,6 @@ async def serving_on(
     config: Config,
     sockets: Sockets,
     counters: Counters,
-    *,
-    indexes: bool = True,
 ) -> AsyncIterator[Server]:
     """Serve on sockets that other processes may share. Leaving it is a graceful stop."""
     gate = Gate(counters.held, config.max_connections_per_account, config.max_anonymous_per_address)
@@ -85,8 +83,7 @@ async def serving_on(
     services.authenticator = WatchedAuthenticator(services.store, counters)
     jobs: list[_Job] = [services.store.db.follow, server.worker.run, front.certificate.follow]
     jobs += [partial(job, services) for job in services.registry.jobs]
-    if indexes:
-        jobs.append(services.indexer.run)
+    jobs.append(services.indexer.run)
     async with AsyncExitStack() as stack:
         if "metrics" in sockets:
             await stack.enter_async_context(monitoring.listen(front, sockets["metrics"]))

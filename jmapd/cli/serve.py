@@ -116,7 +116,7 @@ def _work(
         async with (
             _opened(config, is_first=is_first) as services,
             # Two workers that followed the search queue would each do all of its work.
-            serving_on(services, config, sockets, counters, indexes=number == 0) as server,
+            serving_on(services, config, sockets, counters) as server,
         ):
             _reload_on_signal(server)
             report(await _welcome(server))

@@ -100,3 +100,5 @@ def forked_server(folder, data, options, variables):
             yield server
         finally:
             server.kill()
+            # An interruption can come before a child's id is known.
+            os.killpg(parent.pid, signal.SIGTERM)

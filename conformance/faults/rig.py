@@ -162,19 +162,16 @@ class Rig(ExitStack):
     def _settle(self, deadline):
         """Wait until no task is left, but for those that are meant for much later."""
         while True:
-            soon = time.time() + (self.server.ahead + _PAUSE / 2) / 1000
+            now = time.time() * 1000 + self.server.ahead
             tasks = self.accounts[ALICE].call("x:Task/get")["list"]
-            due = [
-                t
-                for t in tasks
-                if "due" in t and datetime.fromisoformat(t["due"]).timestamp() < soon
-            ]
-            if not due:
+            dues = [datetime.fromisoformat(t["due"]) for t in tasks if "due" in t]
+            wait = min((due.timestamp() * 1000 - now for due in dues), default=_PAUSE)
+            if wait > _PAUSE / 2:
                 return
             if time.monotonic() > deadline:
-                raise Wrong(f"Tasks do not finish: {due}")
-            if any(task["status"]["@type"] == "Retry" for task in due):
-                self.server.advance(60_000)
+                raise Wrong(f"Tasks do not finish: {tasks}")
+            # Never while one is due, since it may be running, and would lose its lease.
+            self.server.advance(max(int(wait), 0))
             time.sleep(0.1)
 
 

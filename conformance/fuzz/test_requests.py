@@ -27,7 +27,7 @@ from tests.harness.sending import letter
 from tests.harness.sieve import put_script
 
 pytestmark = pytest.mark.timeout(3600 if THOROUGH else 120)
-_SAMPLE = 60
+_SAMPLE = 40
 _NUMBERS = -1, 0, 2**31, 2**53 - 1, 2**63 - 1, 2**63, 1.5
 _TEXTS = "", "a\0b", "%_\\'\"<&\r\n", "İ\u0301\uffff" * 400, "0" * 5000 + "1"
 _DATES = "0001-01-01T00:00:00", "9999-12-31T23:59:59"

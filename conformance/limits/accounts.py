@@ -125,7 +125,7 @@ def _(user, count):
     return last_created(user, "PushSubscription", [_subscription(user)] * count)
 
 
-@push("New subscriptions", "rateLimit", at=False)
+@push("New subscriptions", "rateLimit", at=False, costly=True)
 def _(user, count):
     for _ in range((count - 1) // 25):
         ids = create_all(user, "PushSubscription", [_subscription(user)] * 25)

@@ -145,7 +145,7 @@ def _(user, size):
     return updated(_sharee(user), "CalendarEvent", id_, {"keywords": {"a" * (size - 100): True}})
 
 
-@events("All sharees'", "tooLarge", at=False)
+@events("All sharees'", "tooLarge", at=False, costly=True)
 def _(user, size):
     id_, own = add_event(user), {"keywords": {"a" * (size // 9): True}}
     *taken, last = [updated(_sharee(user), "CalendarEvent", id_, own) for _ in range(9)]

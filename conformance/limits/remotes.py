@@ -21,7 +21,7 @@ def _connected(user, port, address="a@example.net", password="b"):
     return created(user, TYPE, address=address, password=password, imap=host(port))
 
 
-@connected("Connected accounts of", "overQuota", at=False)
+@connected("Connected accounts of", "overQuota", at=False, costly=True)
 def _(user, count):
     answers = []
     with Mailbox() as remote:

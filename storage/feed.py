@@ -1,5 +1,7 @@
 """Reading the change feed: what happened in one stream of one account since a given state."""
 
+from itertools import filterfalse
+
 import msgspec
 import orjson
 from sqlalchemy import ColumnElement, Text, bindparam, delete, func, select, update
@@ -96,9 +98,9 @@ def read_changes(
             offset = 0
             for event, ids in _EVENTS.decode(packed):
                 if offset >= skip and (limit is None or len(first) + len(ids) <= limit):
-                    these = dict.fromkeys(ids, event)
-                    first.update(dict.fromkeys(these.keys() - first.keys(), event))
-                    last.update(these)
+                    # Subtracting the keys of `first` would walk all of them, for every event.
+                    first.update(dict.fromkeys(filterfalse(first.__contains__, ids), event))
+                    last.update(dict.fromkeys(ids, event))
                     minor = minor and event is Event.TOUCHED
                     offset += len(ids)
                     continue

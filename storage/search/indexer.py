@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -36,6 +36,11 @@ _INLINE_BYTES = 96 * 1024
 _GATHER_SECONDS = 0.2
 _LONGEST_BURST_SECONDS = 2
 _SWEEP_SECONDS = 10
+_UNREADABLE = "", ""
+"""Such content is indexed as empty, so that it cannot stall every search."""
+
+_Sources = Mapping[int, tuple[Source, Any]]
+_Words = dict[int, tuple[str, Terms]]
 
 _FIRST = Prepared(
     select(search_queue.c.account_id, func.min(search_queue.c.content_id)).group_by(
@@ -159,10 +164,16 @@ class Indexer:
                 await db.write(
                     purge_search_entries, account_id, dict(zip(part, terms, strict=True))
                 )
-            parts = (self._analyse(account_id, batch, part) for part in _parts(batch.blobs))
+            left = dict(batch.blobs)
+            parts = (self._analyse(account_id, batch, p, self._together) for p in _parts(left))
             async with aclosing(in_turn(parts, _AHEAD)) as analysed:
                 async for entries in analysed:
                     await db.write(add_entries, account_id, entries)
+                    left = {id_: blob for id_, blob in left.items() if id_ not in entries}
+            # A process that dies fails every part in the pool, so blame waits until none is.
+            for failed in _parts(left):
+                entries = await self._analyse(account_id, batch, failed, self._one_by_one)
+                await db.write(add_entries, account_id, entries)
             return more
 
     def _next_batch(self, tx: Tx, account_id: int, purged: bool) -> tuple[_Batch | None, bool]:
@@ -187,11 +198,14 @@ class Indexer:
         return batch, len(rows) == _BATCH or len(gone) + len(ids) < len(rows)
 
     async def _analyse(
-        self, account_id: int, batch: _Batch, part: Mapping[int, Blob]
+        self,
+        account_id: int,
+        batch: _Batch,
+        part: Mapping[int, Blob],
+        words_of: Callable[[_Batch, _Sources], Awaitable[_Words]],
     ) -> dict[int, tuple[bytes, str]]:
         store = self._store
-        # Unreadable content is indexed as empty, so that it cannot stall every search.
-        results = dict.fromkeys(part, ("", ""))
+        results: _Words = {}
         reads = self._extractors[batch.kind].reads
         with ExitStack() as spools:
             sources = {}
@@ -203,27 +217,31 @@ class Indexer:
                     sources[content_id] = spool.source(), batch.hints.get(content_id)
                 except Damaged as error:
                     log.error("Not indexed: %s", error)
-            results |= await self._words_of(batch, sources)
+                    results[content_id] = _UNREADABLE
+            results |= await words_of(batch, sources)
         return {
             content_id: (store.finder.seal_words(account_id, content_id, words), terms)
             for content_id, (words, terms) in results.items()
         }
 
-    async def _words_of(
-        self, batch: _Batch, sources: Mapping[int, tuple[Source, Any]]
-    ) -> dict[int, tuple[str, Terms]]:
-        """Leave out any content that makes the analysis fail, or kills its process, when alone."""
+    async def _together(self, batch: _Batch, sources: _Sources) -> _Words:
+        """All of them, or none if the analysis fails."""
         size = sum(batch.blobs[content_id].size for content_id in sources)
         job = analyse, batch.key, self._extractors[batch.kind].extract
         try:
             done = await self._compute(size, *job, list(sources.values()))
-            return dict(zip(sources, done, strict=True))
         except OSError as error:
             raise Unavailable(f"Content cannot be analysed: {error.strerror}") from error
         except Exception:
-            # Unless the analysis works with nothing to do, the content is not to blame.
-            await self._compute(size, *job, [])
-        results = {}
+            return {}
+        return dict(zip(sources, done, strict=True))
+
+    async def _one_by_one(self, batch: _Batch, sources: _Sources) -> _Words:
+        """Give up any content that makes the analysis fail, or kills its process, when alone."""
+        job = analyse, batch.key, self._extractors[batch.kind].extract
+        # Unless the analysis works with nothing to do, the content is not to blame.
+        await self._compute(sum(batch.blobs[each].size for each in sources), *job, [])
+        results = dict.fromkeys(sources, _UNREADABLE)
         for content_id, source in sources.items():
             blob = batch.blobs[content_id]
             try:

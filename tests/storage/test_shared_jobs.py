@@ -15,6 +15,7 @@ from storage.search.indexer import Extractor
 from storage.tables.items import items, search_queue, search_texts
 from tests.harness.archive import archive, maintain
 from tests.harness.evidence import objects
+from tests.harness.imap import connect
 from tests.harness.messages import message
 
 LARGE = "zebra\r\n" * 20_000
@@ -25,6 +26,8 @@ def fragile(source, structure):
         raise ValueError
     if b"kills" in source:
         os._exit(1)
+    if b"slow" in source:
+        time.sleep(0.5)
     return searchable_fields(source, structure)
 
 
@@ -48,6 +51,17 @@ def test_a_message_that_breaks_the_analysis_is_left_out(server, alice, caplog, s
     server.deliver(alice, message("sound", "zebra"))
     assert subjects_with(alice, "zebra") == ["sound"]
     assert "Not indexed" in caplog.text
+    caplog.clear()
+
+
+def test_content_is_not_blamed_for_a_process_that_other_content_kills(
+    server, alice, caplog, monkeypatch
+):
+    monkeypatch.setattr("storage.search.indexer._PART", 1)
+    server.services.indexer._extractors = {"Email": Extractor(load_structures, fragile)}
+    connect(alice).ok("APPEND INBOX", " ", message("kills", LARGE), " ", message("slow", LARGE))
+    assert subjects_with(alice, "zebra") == ["slow"]
+    assert caplog.text.count("Not indexed") == 1
     caplog.clear()
 
 

@@ -12,6 +12,7 @@ from jmapd.front import Guest
 
 STALL_SECONDS = 120.0
 """For a client that has stopped reading."""
+_PROGRESS_BYTES = 64 * 1024
 _SIGN_IN_SECONDS = 60
 _IDLE_SECONDS = 630
 """Longer than the common proxies keep an idle connection, so that they close it first."""
@@ -28,6 +29,7 @@ class Connection(web.RequestHandler):
         self._wire: asyncio.Transport | None = None
         self._sign_in_by: asyncio.TimerHandle | None = None
         self._stalled: asyncio.TimerHandle | None = None
+        self._unsent = 0
         self._ending = asyncio.Event()
 
     async def serve(self) -> None:
@@ -81,7 +83,16 @@ class Connection(web.RequestHandler):
 
     def _expect_reading(self) -> None:
         if self._wire and not self._stalled:
-            self._stalled = self._loop.call_later(STALL_SECONDS, self._wire.abort)
+            self._unsent = self._wire.get_write_buffer_size()
+            self._stalled = self._loop.call_later(STALL_SECONDS, self._check_reading)
+
+    def _check_reading(self) -> None:
+        """A long answer is written at once, so writing stays paused while a slow client reads."""
+        self._stalled = None
+        if self._wire and self._unsent - self._wire.get_write_buffer_size() < _PROGRESS_BYTES:
+            self._wire.abort()
+        else:
+            self._expect_reading()
 
     def log_exception(self, *args: Any, **kw: Any) -> None:
         # A malformed request is the client's fault, and the client has been told.

@@ -155,7 +155,9 @@ class Rig(ExitStack):
         except Wrong as error:
             self.record.problems.append(f"The check failed: {error}")
         for trace in TRACEBACK.findall(self.server.news()):
-            self.record.problems.append(f"The server logged: {trace}")
+            # A parsing process says this if the server was killed while starting it.
+            if "pickle.load(from_parent)" not in trace:
+                self.record.problems.append(f"The server logged: {trace}")
         problems, self.record.problems = self.record.problems, []
         return problems
 

@@ -184,3 +184,12 @@ def test_a_store_that_cannot_be_opened_is_refused_once_and_by_name(jmapd):
     InProcess(jmapd.data, ["jmapd"]).add_user(ALICE)
     (jmapd.data / "master.key").unlink()
     assert "master.key is missing" in jmapd.refusal("serve", "--any-ports", *TWO)
+
+
+def test_the_server_ends_when_no_worker_can_be_started(jmapd):
+    with jmapd.serving(*TWO) as server:
+        (jmapd.data / "self-signed.crt").write_text("junk")
+        for pid in workers(server):
+            os.kill(pid, signal.SIGKILL)
+        server.wait_for("No worker can be started. Cannot use the certificate")
+        assert server.popen.wait() == 1

@@ -29,8 +29,8 @@ _SETTLED_SECONDS = 30
 
 Report = Callable[[list[str] | SetupError], None]
 """A worker calls it once: with what the operator is to be told when it serves, or why it cannot."""
-Work = Callable[[int, bool, Report], int]
-"""What a worker runs, given its number and whether it sets the store up. It returns its status."""
+Work = Callable[[bool, Report], int]
+"""What a worker runs, given whether it sets the store up. It returns its status."""
 
 
 @dataclass
@@ -39,6 +39,8 @@ class _Seat:
     process: BaseProcess | None = None
     reports: Connection | None = None
     """Until it has reported."""
+    has_failed: bool = False
+    """The last worker that was started in it could not serve."""
     started_at: float = 0.0
     delay: float = 0.0
     due_at: float = 0.0
@@ -92,7 +94,7 @@ class Supervisor:
         return reports[0]
 
     def watch(self) -> None:
-        """Keep every seat filled, until a signal asks for a stop."""
+        """Keep every seat filled, until a signal asks for a stop or no worker can be started."""
         while not self._is_stopping:
             for seat in self._seats:
                 self._tend(seat)
@@ -126,7 +128,11 @@ class Supervisor:
         now = time.monotonic()
         has_ended = seat.process is not None and not seat.process.is_alive()
         if seat.reports and (has_ended or seat.reports.poll()):
-            if isinstance(report := _receive(seat), SetupError):
+            seat.has_failed = isinstance(report := _receive(seat), SetupError)
+            if all(each.has_failed for each in self._seats):
+                # Holding the ports with nobody to serve them would leave clients hanging.
+                raise SetupError(f"No worker can be started. {report}")
+            if seat.has_failed:
                 event("worker_failed", str(report), logging.ERROR, worker=seat.number)
             else:
                 event("worker_started", "A worker has been replaced", worker=seat.number)
@@ -174,7 +180,7 @@ class Supervisor:
         self._counters.become(number)
         # Returning would have multiprocessing close the parsing pool's queue, and then wait for
         # processes that can no longer be told to end. They end when this one does.
-        os._exit(self._work(number, is_first, reporter.send))
+        os._exit(self._work(is_first, reporter.send))
 
 
 def _receive(seat: _Seat) -> list[str] | SetupError:

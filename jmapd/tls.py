@@ -81,7 +81,7 @@ def server_context(config: Config) -> ssl.SSLContext:
     except OSError as error:
         raise SetupError(
             f"Cannot use the certificate {certificate} with the key {key or certificate}: "
-            f"{error.strerror}. Both are PEM files, and the key has no passphrase."
+            f"{error.strerror}. Both must be PEM files, and the key must have no passphrase."
         ) from None
     return context
 

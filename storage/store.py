@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import re
 import secrets
 import shutil
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
@@ -32,6 +33,8 @@ from storage.space import DEFAULT_RESERVE, Space
 from storage.spool import Source, Spool, read_file
 
 DATABASE_FILE = "jmapd.sqlite"
+URL_START = re.compile(r"[^/]*:")
+"""A colon before any slash: a mistyped URL must not be taken for a folder."""
 MASTER_KEY_FILE = "master.key"
 MARK_FILE = "store.made"
 _MARK = b"This folder has had a store. While this file is here, an empty database is refused.\n"
@@ -174,7 +177,7 @@ def _object_store(url: str | None, data: Path) -> ObjectStore:
 
         return BucketStore(url)
     path = url.removeprefix("file://")
-    if "://" in path:
+    if URL_START.match(path):
         raise SetupError("The blob store is a folder, file:///path, or s3://bucket/prefix")
     return FileStore(Path(path).absolute())
 

@@ -149,7 +149,7 @@ def _changes(tx: Tx, ref: Ref, modseq: int) -> Changes:
     return Changes(sorted(delta.created + delta.updated), sorted(delta.destroyed), delta.transient)
 
 
-def claim_recent(tx: Tx, actor: Actor, ref: Ref, until: int) -> range:
+def claim_recent(tx: Tx, _actor: Actor, ref: Ref, until: int) -> range:
     """Take \\Recent for one session, on the UIDs below `until` that no other has taken."""
     lock_account(tx, ref.account_id)
     claimed = range(load_mailbox(tx, ref.account_id, ref.mailbox_id).first_recent_uid, until)

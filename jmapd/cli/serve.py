@@ -104,7 +104,6 @@ def _work(
     config: Config,
     counters: Counters,
     sockets: Sockets,
-    number: int,
     is_first: bool,
     report: Report,
 ) -> int:
@@ -115,7 +114,6 @@ def _work(
         stopping = stop_signal()
         async with (
             _opened(config, is_first=is_first) as services,
-            # Two workers that followed the search queue would each do all of its work.
             serving_on(services, config, sockets, counters) as server,
         ):
             _reload_on_signal(server)

@@ -10,6 +10,7 @@ from typing import Any
 
 from jmapd.config import CONFIG_FILE, SETTINGS, Config, Setting
 from storage.errors import SetupError
+from storage.store import URL_START
 
 STORE_SETTINGS = ("data", "database", "blobs", "master_key")
 _MAX_FILE = 1024 * 1024
@@ -102,7 +103,7 @@ def _parse(setting: Setting, typed: object, where: str, folder: Path) -> Any:
     if isinstance(value, Path):
         return (folder / value).absolute()
     # These are remembered, and must mean the same from any other working folder.
-    if setting.name == "blobs" and "://" not in text:
+    if setting.name == "blobs" and not URL_START.match(text):
         return str((folder / os.path.expanduser(text)).absolute())  # noqa: PTH111
     if setting.name == "database" and text.startswith("sqlite:///"):
         return f"sqlite:///{(folder / text.removeprefix('sqlite:///')).absolute()}"

@@ -105,3 +105,9 @@ def test_an_emptied_database_is_not_set_up_anew_but_is_restored_into(tmp_path, e
     empty()
     (first.data / "store.made").unlink()
     assert first.json("user", "list") == []
+
+
+@pytest.mark.parametrize("url", ["s3:/bucket", "s3:bucket", "S3://bucket", "file:/large"])
+def test_a_mistyped_blob_store_is_not_taken_for_a_folder(tmp_path, url):
+    refusal = InProcess(tmp_path / "data", ["jmapd"]).refusal("upgrade", "--blobs", url)
+    assert "s3://bucket/prefix" in refusal

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 from sqlalchemy import select, update
@@ -25,9 +26,11 @@ from storage.tables.mail import mailboxes, placements
 UNSEEN = ~contains(items.c.keywords, f" {SEEN} ")
 
 _FEW_UNSEEN = 256
+_MOST_FOLDED = 20_000
+"""With more changes than this, reading the folder takes less memory than folding them."""
 _JOINED = select(placements.c.uid).select_from(PLACED).where(*IN_MAILBOX).order_by(placements.c.uid)
 _UNSEEN = Bulk(_JOINED.where(UNSEEN, placements.c.uid >= integer("first")).limit(integer("most")))
-_CHANGED = Prepared(_JOINED.where(integer("since") < MODSEQ))
+_CHANGED = Bulk(_JOINED.where(integer("since") < MODSEQ))
 _KEYWORDS = Prepared(select(items.c.keywords).select_from(PLACED).where(*IN_MAILBOX).distinct())
 _CLAIM = Prepared(
     update(mailboxes)
@@ -69,7 +72,7 @@ class Update(msgspec.Struct, frozen=True):
     state: State
     added: list[int]
     gone: list[int]
-    present: list[int] | None
+    present: Sequence[int] | None
     """Every UID, where those that are gone are not known."""
     flagged: Page | None = None
 
@@ -116,12 +119,12 @@ def catch_up(tx: Tx, actor: Actor, ref: Ref, known: State) -> Update | None:
     mailbox = load_mailbox(tx, ref.account_id, ref.mailbox_id)
     if mailbox.modseq == known.modseq:
         return None
-    changes = _changes(tx, ref, known.modseq)
+    changes = _changes(tx, ref, known.modseq, _MOST_FOLDED)
     added = [uid for uid in changes.changed if uid >= known.uid_next]
     old = changes.changed[: len(changes.changed) - len(added)]
     present = None
     if changes.gone is None:
-        present = placed_uids(tx, ref)
+        present = array("I", placed_uids(tx, ref))
     flagged = load_page(tx, ref, old) if old else None
     return Update(_state(mailbox), added, changes.gone or [], present, flagged)
 
@@ -140,13 +143,15 @@ def changes_since(tx: Tx, actor: Actor, ref: Ref, modseq: int) -> Changes:
     return _changes(tx, ref, modseq)
 
 
-def _changes(tx: Tx, ref: Ref, modseq: int) -> Changes:
-    try:
-        delta = read_changes(tx, ref.account_id, PLACEMENTS, Position(modseq), scope=ref.mailbox_id)
-    except HistoryTrimmed:
-        changed = tx.column(_CHANGED, account=ref.account_id, mailbox=ref.mailbox_id, since=modseq)
-        return Changes(changed, None)
-    return Changes(sorted(delta.created + delta.updated), sorted(delta.destroyed), delta.transient)
+def _changes(tx: Tx, ref: Ref, modseq: int, most: int | None = None) -> Changes:
+    with suppress(HistoryTrimmed):
+        since = Position(modseq)
+        delta = read_changes(tx, ref.account_id, PLACEMENTS, since, most, ref.mailbox_id)
+        if not delta.more:
+            changed = sorted(delta.created + delta.updated)
+            return Changes(changed, sorted(delta.destroyed), delta.transient)
+    changed = tx.column(_CHANGED, account=ref.account_id, mailbox=ref.mailbox_id, since=modseq)
+    return Changes(changed, None)
 
 
 def claim_recent(tx: Tx, _actor: Actor, ref: Ref, until: int) -> range:

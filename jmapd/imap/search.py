@@ -60,7 +60,7 @@ async def search(session: Session, command: commands.Search | commands.Sort) -> 
     numbers = uids if command.uid else _numbers(view, uids, is_sort)
     modseq = b"MODSEQ %d" % max(row[-1] for row in rows) if with_modseq and rows else b""
     if returns is None:
-        listed = " ".join(["* SORT" if is_sort else "* SEARCH", *map(str, numbers)]).encode()
+        listed = (b"* SORT" if is_sort else b"* SEARCH") + b" %d" * len(numbers) % tuple(numbers)
         session.send(listed + (modseq and b" (%b)" % modseq) + b"\r\n")
     elif wanted:
         start = b"* ESEARCH (TAG %b)" % string(command.tag) + b" UID" * command.uid

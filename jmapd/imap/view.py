@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -12,6 +12,8 @@ from capabilities.imap.uid_lists import KeptUids
 from capabilities.imap.watching import Opened, Update
 from jmapd.imap.grammar.errors import ProtocolError
 from jmapd.imap.grammar.sequence import SequenceSet
+
+_SLICE = 8192
 
 
 class UidLists:
@@ -96,7 +98,7 @@ class View:
     def apply(self, update: Update) -> None:
         gone: Iterable[int] = update.gone
         if update.present is not None:
-            gone = set(self.uids).difference(update.present)
+            gone = _absent(self.uids, update.present)
         self.gone.update(gone)
         if update.added:
             self.uids = self.uids + array("I", update.added)
@@ -129,3 +131,11 @@ class View:
             self.settled_modseq = self.state.modseq
             if not self.ref.is_archive:
                 self.uids = self._lists.in_use.setdefault((self.ref, self.state.modseq), self.uids)
+
+
+def _absent(uids: Sequence[int], present: Sequence[int]) -> Iterator[int]:
+    """Both ascend. They are compared a slice at a time, as a set of all would be large."""
+    for start in range(0, len(uids), _SLICE):
+        some = uids[start : start + _SLICE]
+        near = present[bisect_left(present, some[0]) : bisect_right(present, some[-1])]
+        yield from set(some).difference(near)

@@ -244,3 +244,19 @@ def test_selecting_again_shows_what_came_and_went_meanwhile(alice, monkeypatch):
     assert selected() == ("* SEARCH 1 2 3 4 5 7 8", "1")
     other.ok("UID MOVE 1 Trash")
     assert selected() == ("* SEARCH 2 3 4 5 7 8", "6")
+
+
+def test_a_session_hears_of_more_changes_than_are_folded(alice, monkeypatch):
+    monkeypatch.setattr("capabilities.imap.watching._MOST_FOLDED", 2)
+    monkeypatch.setattr("jmapd.imap.view._SLICE", 2)
+    other = connect(alice, "SELECT INBOX")
+    other.ok("APPEND INBOX", *[piece for _ in range(7) for piece in (" ", message())])
+    wire = connect(alice, "ENABLE QRESYNC", "SELECT INBOX")
+
+    other.ok("UID MOVE 1,3:4,7 Trash")
+    other.ok("UID STORE 5 +FLAGS \\Flagged")
+    other.ok("APPEND INBOX ", message())
+
+    flagged, *news = wire.ok("NOOP")
+    assert flagged.startswith("* 5 FETCH (UID 5 FLAGS (\\Flagged)")
+    assert news[:2] == ["* VANISHED 1,3:4,7", "* 4 EXISTS"]

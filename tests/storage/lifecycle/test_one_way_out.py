@@ -65,7 +65,7 @@ REMOVE_FILES = {
     "jmapd/cli/export.py": "An export that was cut short",
     "jmapd/cli/location.py": "store.json",
     "jmapd/cli/presence.py": "endpoints.json, and the marks of servers that have ended",
-    "jmapd/server.py": "endpoints.json",
+    "jmapd/ports.py": "endpoints.json",
 }
 WATCHED_UPDATES = {"update blobs", "update holds", "update hold_approvals"}
 

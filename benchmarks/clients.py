@@ -61,7 +61,7 @@ class Imap(Lines):
     def drain(self, command):
         """Run a command, and keep nothing of its answer but the length."""
         self.socket.sendall(b"~tag~ %b\r\n" % command.encode())
-        length, tail = 0, b""
+        length, tail = 0, b"\n"
         while not (tail.endswith(b"\n") and b"\n~tag~ OK" in tail):
             length += len(data := self.receive())
             tail = (tail + data[-256:])[-256:]

@@ -1,6 +1,7 @@
 """APPEND, COPY and MOVE. Each happens whole, in one unit, or not at all."""
 
 import asyncio
+from array import array
 from collections.abc import AsyncIterable, Collection, Sequence
 from contextlib import AsyncExitStack
 
@@ -23,6 +24,7 @@ from capabilities.mail.restoring import restore_emails
 from capabilities.mail.saving import save, take_out
 from storage.actor import Actor
 from storage.blobs.store import chunks_of
+from storage.db.database import CHUNK, in_chunks
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.ledger import lock_account
@@ -110,18 +112,20 @@ def copy_within(
     """
     open_folder(tx, actor, source, "rte" if move else "r", write=True)
     target, access = _open_target(tx, actor, name, source.account_id)
-    if source.is_archive:
-        archived = archived_at_uids(tx, source.account_id, uids)
-        found = list(archived)
-        check_present(uids, found, whole)
-        box = target.mailbox_id
-        copies = restore_emails(tx, access, list(archived.values()), box)[box] if found else ()
-    else:
-        lots = load_lots(tx, source.account_id, source.mailbox_id, uids)
-        boxes = source.mailbox_id, target.mailbox_id
-        found, copies = copy_emails(tx, access, lots, *boxes, move=move)
-        check_present(uids, found, whole)
-    return _placed(tx, access, target, copies, found)
+    box, sources, copies = target.mailbox_id, array("I"), array("I")
+    for chunk in in_chunks(uids, CHUNK):
+        if source.is_archive:
+            archived = archived_at_uids(tx, source.account_id, chunk)
+            found = list(archived)
+            check_present(chunk, found, whole)
+            made = restore_emails(tx, access, list(archived.values()), box)[box] if found else ()
+        else:
+            lots = load_lots(tx, source.account_id, source.mailbox_id, chunk)
+            found, made = copy_emails(tx, access, lots, source.mailbox_id, box, move=move)
+            check_present(chunk, found, whole)
+        sources.fromlist(found)
+        copies.extend(made)
+    return _placed(tx, access, target, copies, sources)
 
 
 def copy_across(

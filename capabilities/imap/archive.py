@@ -1,12 +1,13 @@
 """The archive as a folder. A message's UID there is its archive number."""
 
+from array import array
 from collections.abc import Iterable
 
 import msgspec
 from sqlalchemy import select
 
 from capabilities.mail.mailboxes import inbox_of
-from storage.db.sql import Bulk, Prepared, Spanning, integer
+from storage.db.sql import Bulk, Numbers, Prepared, Spanning, integer
 from storage.db.tx import Tx
 from storage.feed import head
 from storage.ledger import lock_account
@@ -31,11 +32,7 @@ _SHOWS = Prepared(
 _NEXT = Prepared(
     select(ledgers.c.next_archive_number).where(ledgers.c.account_id == integer("account"))
 )
-_LISTED = Bulk(
-    select(items.c.archive_number, items.c.archived_until)
-    .where(*IN_ARCHIVE)
-    .order_by(items.c.archive_number)
-)
+_LISTED = Numbers(select(items.c.archive_number, items.c.archived_until).where(*IN_ARCHIVE), "Iq")
 _AT_UIDS = Spanning(
     items.c.archive_number,
     lambda uids: Bulk(
@@ -78,9 +75,9 @@ def archive_state(tx: Tx, account_id: int) -> ArchiveState:
     return ArchiveState(uid_validity, uid_next, states.states.get(ARCHIVE, 0))
 
 
-def archived_uids(tx: Tx, account_id: int) -> tuple[list[int], int | None]:
+def archived_uids(tx: Tx, account_id: int) -> tuple["array[int]", int | None]:
     """The UIDs, and when the first of them expires."""
-    uids, deadlines = tx.columns(_LISTED, account=account_id, now=tx.now)
+    uids, deadlines = tx.arrays(_LISTED, account=account_id, now=tx.now)
     return uids, min(deadlines, default=None)
 
 

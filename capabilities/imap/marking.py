@@ -18,14 +18,12 @@ from capabilities.mail.lots import LotChange, load_lots
 from capabilities.mail.mailboxes import load_mailbox
 from capabilities.mail.saving import save_lots
 from storage.actor import Actor
-from storage.db.sql import Bulk
+from storage.db.sql import Numbers
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.tables.mail import placements
 
-_MARKED = Bulk(
-    select(placements.c.uid).where(*IN_MAILBOX, placements.c.deleted).order_by(placements.c.uid)
-)
+_MARKED = Numbers(select(placements.c.uid).where(*IN_MAILBOX, placements.c.deleted))
 
 
 class Edit(msgspec.Struct, frozen=True):
@@ -109,9 +107,9 @@ def _flipped(tx: Tx, ref: Ref, changes: Sequence[LotChange]) -> dict[int, Sequen
     return dict(sorted((uid, flipped) for uids, flipped in flips for uid in uids))
 
 
-def marked_uids(tx: Tx, actor: Actor, ref: Ref) -> list[int]:
+def marked_uids(tx: Tx, actor: Actor, ref: Ref) -> Sequence[int]:
     open_folder(tx, actor, ref, "e")
-    return tx.column(_MARKED, account=ref.account_id, mailbox=ref.mailbox_id)
+    return tx.arrays(_MARKED, account=ref.account_id, mailbox=ref.mailbox_id)[0]
 
 
 def expunge(tx: Tx, actor: Actor, ref: Ref, uids: Sequence[int]) -> None:

@@ -29,6 +29,7 @@ from capabilities.mail.mailboxes import (
     update_mailbox,
 )
 from storage.actor import Actor
+from storage.db.database import CHUNK, in_chunks
 from storage.db.tx import Tx
 from storage.errors import Refusal
 from storage.ledger import lock_account
@@ -55,8 +56,9 @@ def rename_folder(tx: Tx, actor: Actor, name: str, new_name: str) -> None:
     if name == INBOX:
         # RFC 9051 §6.3.6: its messages move, and it stays, with its children.
         made = create_mailbox(tx, access, leaf, parent_id, subscribed=subscribed)
-        lots = load_lots(tx, ref.account_id, mailbox.id, placed_uids(tx, ref))
-        copy_emails(tx, access, lots, mailbox.id, made.id, move=True)
+        for chunk in in_chunks(placed_uids(tx, ref), CHUNK):
+            lots = load_lots(tx, ref.account_id, mailbox.id, chunk)
+            copy_emails(tx, access, lots, mailbox.id, made.id, move=True)
         copy_entries(tx, ref, made.id)
     else:
         place = {"name": leaf, "parent_id": parent_id, "subscribed": subscribed}

@@ -9,21 +9,17 @@ from sqlalchemy import select
 from capabilities.imap.folders import Ref
 from capabilities.imap.messages import IN_MAILBOX
 from capabilities.mail.mailboxes import Mailbox
-from storage.db.sql import Bulk, integer
+from storage.db.sql import Numbers, integer
 from storage.db.tx import Tx
 from storage.tables.mail import placements
 
 _MOST_UIDS = 4_000_000
 _WORTH_KEEPING = 500
-_UIDS = Bulk(
-    select(placements.c.uid)
-    .where(*IN_MAILBOX, placements.c.uid >= integer("first"))
-    .order_by(placements.c.uid)
-)
+_UIDS = Numbers(select(placements.c.uid).where(*IN_MAILBOX, placements.c.uid >= integer("first")))
 
 
-def placed_uids(tx: Tx, ref: Ref, first: int = 1) -> list[int]:
-    return tx.column(_UIDS, account=ref.account_id, mailbox=ref.mailbox_id, first=first)
+def placed_uids(tx: Tx, ref: Ref, first: int = 1) -> "array[int]":
+    return tx.arrays(_UIDS, account=ref.account_id, mailbox=ref.mailbox_id, first=first)[0]
 
 
 class _Listed(NamedTuple):
@@ -44,11 +40,11 @@ class KeptUids:
         """It is shared, so it must not be changed."""
         was, uids = self._lists.get(ref), None
         if was and was.uid_validity == mailbox.uid_validity and was.uid_next <= mailbox.uid_next:
-            added = placed_uids(tx, ref, was.uid_next) if was.uid_next < mailbox.uid_next else []
-            if len(was.uids) + len(added) == mailbox.messages:
-                uids = was.uids + array("I", added) if added else was.uids
+            added = placed_uids(tx, ref, was.uid_next) if was.uid_next < mailbox.uid_next else None
+            if len(was.uids) + len(added or ()) == mailbox.messages:
+                uids = was.uids + added if added else was.uids
         if uids is None:
-            uids = array("I", placed_uids(tx, ref))
+            uids = placed_uids(tx, ref)
         if len(uids) >= _WORTH_KEEPING:
             self._keep(ref, _Listed(mailbox.uid_validity, mailbox.uid_next, uids))
         return uids

@@ -1,6 +1,7 @@
 """Selecting a folder, and learning what has happened in it since."""
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -16,7 +17,8 @@ from capabilities.mail.keywords import SEEN
 from capabilities.mail.mailboxes import Mailbox, load_mailbox
 from capabilities.mail.saving import PLACEMENTS
 from storage.actor import Actor
-from storage.db.sql import Bulk, Prepared, contains, integer
+from storage.db.database import CHUNK
+from storage.db.sql import Bulk, Numbers, Prepared, contains, integer
 from storage.db.tx import Tx
 from storage.feed import HistoryTrimmed, Position, read_changes
 from storage.ledger import lock_account
@@ -28,9 +30,13 @@ UNSEEN = ~contains(items.c.keywords, f" {SEEN} ")
 _FEW_UNSEEN = 256
 _MOST_FOLDED = 20_000
 """With more changes than this, reading the folder takes less memory than folding them."""
-_JOINED = select(placements.c.uid).select_from(PLACED).where(*IN_MAILBOX).order_by(placements.c.uid)
-_UNSEEN = Bulk(_JOINED.where(UNSEEN, placements.c.uid >= integer("first")).limit(integer("most")))
-_CHANGED = Bulk(_JOINED.where(integer("since") < MODSEQ))
+_JOINED = select(placements.c.uid).select_from(PLACED).where(*IN_MAILBOX)
+_UNSEEN = Bulk(
+    _JOINED.where(UNSEEN, placements.c.uid >= integer("first"))
+    .order_by(placements.c.uid)
+    .limit(integer("most"))
+)
+_CHANGED = Numbers(_JOINED.where(integer("since") < MODSEQ))
 _KEYWORDS = Prepared(select(items.c.keywords).select_from(PLACED).where(*IN_MAILBOX).distinct())
 _CLAIM = Prepared(
     update(mailboxes)
@@ -60,7 +66,7 @@ class Opened(msgspec.Struct, frozen=True):
 
 
 class Changes(msgspec.Struct, frozen=True):
-    changed: list[int]
+    changed: Sequence[int]
     """The UIDs that are new, or have new flags."""
     gone: list[int] | None
     """None where history does not reach back that far: any UID that is absent may be gone."""
@@ -70,11 +76,13 @@ class Changes(msgspec.Struct, frozen=True):
 
 class Update(msgspec.Struct, frozen=True):
     state: State
-    added: list[int]
+    added: Sequence[int]
     gone: list[int]
     present: Sequence[int] | None
     """Every UID, where those that are gone are not known."""
     flagged: Page | None = None
+    also_flagged: Sequence[int] = ()
+    """The UIDs with new flags that did not fit on that page."""
 
 
 def _state(mailbox: Mailbox) -> State:
@@ -88,7 +96,7 @@ def open_selected(tx: Tx, actor: Actor, name: str, kept: KeptUids) -> Opened:
         archive = archive_state(tx, ref.account_id)
         listed, expires_at = archived_uids(tx, ref.account_id)
         state = State(archive.modseq, archive.uid_next, archive.uid_next, expires_at)
-        return Opened(ref, rights, archive.uid_validity, state, array("I", listed))
+        return Opened(ref, rights, archive.uid_validity, state, listed)
     here = {"account": ref.account_id, "mailbox": ref.mailbox_id}
     mailbox = load_mailbox(tx, ref.account_id, ref.mailbox_id)
     uids = kept.of(tx, ref, mailbox)
@@ -120,13 +128,11 @@ def catch_up(tx: Tx, actor: Actor, ref: Ref, known: State) -> Update | None:
     if mailbox.modseq == known.modseq:
         return None
     changes = _changes(tx, ref, known.modseq, _MOST_FOLDED)
-    added = [uid for uid in changes.changed if uid >= known.uid_next]
-    old = changes.changed[: len(changes.changed) - len(added)]
-    present = None
-    if changes.gone is None:
-        present = array("I", placed_uids(tx, ref))
-    flagged = load_page(tx, ref, old) if old else None
-    return Update(_state(mailbox), added, changes.gone or [], present, flagged)
+    first_new = bisect_left(changes.changed, known.uid_next)
+    old, added = changes.changed[:first_new], changes.changed[first_new:]
+    present = placed_uids(tx, ref) if changes.gone is None else None
+    flagged = load_page(tx, ref, old[:CHUNK]) if old else None
+    return Update(_state(mailbox), added, changes.gone or [], present, flagged, old[CHUNK:])
 
 
 def _catch_up_archive(tx: Tx, account_id: int, known: State) -> Update | None:
@@ -135,7 +141,7 @@ def _catch_up_archive(tx: Tx, account_id: int, known: State) -> Update | None:
         return None
     uids, expires_at = archived_uids(tx, account_id)
     state = State(archive.modseq, archive.uid_next, archive.uid_next, expires_at)
-    return Update(state, [uid for uid in uids if uid >= known.uid_next], [], uids)
+    return Update(state, uids[bisect_left(uids, known.uid_next) :], [], uids)
 
 
 def changes_since(tx: Tx, actor: Actor, ref: Ref, modseq: int) -> Changes:
@@ -150,8 +156,8 @@ def _changes(tx: Tx, ref: Ref, modseq: int, most: int | None = None) -> Changes:
         if not delta.more:
             changed = sorted(delta.created + delta.updated)
             return Changes(changed, sorted(delta.destroyed), delta.transient)
-    changed = tx.column(_CHANGED, account=ref.account_id, mailbox=ref.mailbox_id, since=modseq)
-    return Changes(changed, None)
+    [uids] = tx.arrays(_CHANGED, account=ref.account_id, mailbox=ref.mailbox_id, since=modseq)
+    return Changes(uids, None)
 
 
 def claim_recent(tx: Tx, _actor: Actor, ref: Ref, until: int) -> range:

@@ -1,8 +1,8 @@
 """APPEND, COPY and MOVE."""
 
+from array import array
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
-from itertools import chain
 
 from capabilities.imap import adding
 from capabilities.imap.adding import Batch, Placed
@@ -12,14 +12,14 @@ from capabilities.imap.status import status_of
 from jmapd.imap import sections
 from jmapd.imap.grammar import commands, flags
 from jmapd.imap.grammar.framer import Spooled
-from jmapd.imap.grammar.sequence import format_numbers
+from jmapd.imap.grammar.sequence import format_rising
 from jmapd.imap.grammar.url import MessageUrl
 from jmapd.imap.literals import chunks_in
-from jmapd.imap.marking import in_chunks, require_writable
+from jmapd.imap.marking import require_writable
 from jmapd.imap.scripts import after_adding
 from jmapd.imap.session import Handlers, Session
 from storage.clock import SECOND
-from storage.db.database import CHUNK
+from storage.db.database import CHUNK, in_chunks
 from storage.errors import Refusal
 
 _PAGE = 128
@@ -42,7 +42,7 @@ async def append(session: Session, command: commands.Append) -> str | None:
     await after_adding(session, placed, "APPEND")
     if placed.uid_validity is None:
         return None
-    return f"APPENDUID {placed.uid_validity} {format_numbers(placed.uids).decode()}"
+    return f"APPENDUID {placed.uid_validity} {format_rising(placed.uids).decode()}"
 
 
 async def _account_of(session: Session, name: str) -> int:
@@ -101,7 +101,7 @@ async def copy(session: Session, command: commands.Copy | commands.Move) -> str 
 
 
 async def _move_in_chunks(
-    session: Session, command: commands.Copy | commands.Move, uids: list[int]
+    session: Session, command: commands.Copy | commands.Move, uids: Sequence[int]
 ) -> None:
     """RFC 6851 §3.3: a failure may leave some moved, so other writers need not wait for all."""
     done: list[Placed] = []
@@ -125,13 +125,16 @@ def _copy_uid(parts: Sequence[Placed]) -> str | None:
     parts = [part for part in parts if part.uids and part.uid_validity == parts[-1].uid_validity]
     if not parts or parts[0].uid_validity is None:
         return None
-    sources = format_numbers(chain.from_iterable(part.sources for part in parts)).decode()
-    copies = format_numbers(chain.from_iterable(part.uids for part in parts)).decode()
-    return f"COPYUID {parts[0].uid_validity} {sources} {copies}"
+    sources, copies = array("I"), array("I")
+    for part in parts:
+        sources.extend(part.sources)
+        copies.extend(part.uids)
+    sets = b" ".join(map(format_rising, (sources, copies))).decode()
+    return f"COPYUID {parts[0].uid_validity} {sets}"
 
 
 async def _copy_across(
-    session: Session, command: commands.Copy | commands.Move, uids: list[int], account_id: int
+    session: Session, command: commands.Copy | commands.Move, uids: Sequence[int], account_id: int
 ) -> Placed:
     store, source = session.services.store, session.view.ref
     adding.check_batch(len(uids), 0)

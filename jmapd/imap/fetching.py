@@ -13,13 +13,13 @@ from jmapd.imap.grammar import commands, flags
 from jmapd.imap.grammar.encode import literal_prefix, without_nul
 from jmapd.imap.grammar.errors import ProtocolError
 from jmapd.imap.grammar.fetch import Attribute, Item
-from jmapd.imap.marking import in_chunks
 from jmapd.imap.resync import changed_since
 from jmapd.imap.scripts import after_storing
 from jmapd.imap.session import Handlers, Session
 from jmapd.imap.updates import flag_renderer
 from storage.ahead import in_turn
 from storage.blobs.store import Blob
+from storage.db.database import in_chunks
 from storage.errors import Damaged, Refusal, Unavailable
 
 MAX_ATTRIBUTES = 500

@@ -1,7 +1,5 @@
 """STORE, EXPUNGE and CLOSE."""
 
-from collections.abc import Iterator
-
 from capabilities.imap import marking
 from capabilities.imap.messages import read_page
 from jmapd.imap.grammar import commands
@@ -9,12 +7,9 @@ from jmapd.imap.grammar.sequence import SequenceSet, format_numbers
 from jmapd.imap.scripts import after_storing
 from jmapd.imap.session import Handlers, Session
 from jmapd.imap.updates import report_changes, report_flags
-from storage.db.database import CHUNK
+from jmapd.imap.view import common
+from storage.db.database import CHUNK, in_chunks
 from storage.errors import Refusal
-
-
-def in_chunks(uids: list[int], size: int) -> Iterator[list[int]]:
-    return (uids[start : start + size] for start in range(0, len(uids), size))
 
 
 def require_writable(session: Session) -> None:
@@ -76,7 +71,7 @@ async def _expunge(session: Session, only: SequenceSet | None) -> None:
     view = session.view
     uids = await session.read(marking.marked_uids, view.ref)
     if only is not None:
-        uids = sorted(set(uids).intersection(view.resolve(only, uid=True)))
+        uids = common(uids, view.resolve(only, uid=True))
     for chunk in in_chunks(uids, CHUNK):
         await session.write(marking.expunge, view.ref, chunk)
 

@@ -1,14 +1,16 @@
 """SEARCH (RFC 9051 §6.4.4, RFC 4731, RFC 5182), SORT and THREAD (RFC 5256, RFC 5267 §3)."""
 
 import asyncio
+from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from operator import itemgetter
 
 from capabilities.imap.folders import open_folder
 from capabilities.mail.search import threads
-from capabilities.mail.search.criteria import EVERYTHING
-from capabilities.mail.search.folder import find, prepare, sort_columns, sort_rows
+from capabilities.mail.search.criteria import EVERYTHING, Criterion
+from capabilities.mail.search.folder import find, find_uids, prepare, sort_columns, sort_rows
 from jmapd.imap.grammar import commands
 from jmapd.imap.grammar.commands import SearchReturn, ThreadAlgorithm
 from jmapd.imap.grammar.encode import string
@@ -17,6 +19,7 @@ from jmapd.imap.grammar.sequence import format_numbers
 from jmapd.imap.search_keys import Translation
 from jmapd.imap.session import Handlers, Session
 from jmapd.imap.view import View
+from storage.db.database import CHUNK, in_chunks
 from storage.db.tx import Row
 from storage.errors import Refusal, Unavailable
 
@@ -44,60 +47,85 @@ async def search(session: Session, command: commands.Search | commands.Sort) -> 
     with_modseq = uses_modseq(command.key)
     saves = returns is not None and SearchReturn.SAVE in returns
     try:
-        columns = sort_columns(keys) + ["modseq"] * with_modseq
-        rows = await sort_rows(await _matches(session, command.key, columns), keys)
+        if columns := sort_columns(keys) + ["modseq"] * with_modseq:
+            rows = await sort_rows(await _rows(session, command.key, columns), keys)
+            uids: Sequence[int] = array("I", map(_uid_of, rows))
+        else:
+            rows, uids = [], await _uids(session, command.key)
     except (Refusal, Unavailable):
         # RFC 5182 §2.1: a NO leaves nothing saved.
         view.saved = () if saves else view.saved
         raise
     wanted = (returns or frozenset()) - {SearchReturn.SAVE}
-    if rows and wanted and wanted <= _ENDS.keys():
+    if uids and wanted and wanted <= _ENDS.keys():
         # RFC 4731 §3.2, RFC 5182 §2.4: only these count for the mod-sequence, and are saved.
-        rows = [rows[end] for name, end in _ENDS.items() if name in wanted]
-    uids = list(map(_uid_of, rows))
+        ends = [end for name, end in _ENDS.items() if name in wanted]
+        uids, rows = [uids[end] for end in ends], rows and [rows[end] for end in ends]
     if saves:
-        view.saved = sorted(set(uids))
+        view.saved = array("I", sorted(set(uids)))
     numbers = uids if command.uid else _numbers(view, uids, is_sort)
     modseq = b"MODSEQ %d" % max(row[-1] for row in rows) if with_modseq and rows else b""
     if returns is None:
-        listed = (b"* SORT" if is_sort else b"* SEARCH") + b" %d" * len(numbers) % tuple(numbers)
-        session.send(listed + (modseq and b" (%b)" % modseq) + b"\r\n")
+        session.send(b"* SORT" if is_sort else b"* SEARCH")
+        for chunk in in_chunks(numbers, CHUNK):
+            session.send(b" %d" * len(chunk) % tuple(chunk))
+        session.send((modseq and b" (%b)" % modseq) + b"\r\n")
     elif wanted:
         start = b"* ESEARCH (TAG %b)" % string(command.tag) + b" UID" * command.uid
         session.send(b" ".join(filter(None, [start, *_results(wanted, numbers), modseq])) + b"\r\n")
 
 
 async def thread(session: Session, command: commands.Thread) -> None:
-    rows = await _matches(session, command.key, threads.COLUMNS)
+    rows = await _rows(session, command.key, threads.COLUMNS)
     roots = await asyncio.to_thread(_ALGORITHMS[command.algorithm], rows)
     uids = list(map(_uid_of, rows))
     numbers = dict(zip(uids, uids if command.uid else session.view.numbers_of(uids), strict=True))
     session.send(f"* THREAD {_thread_lists(roots, numbers)}".rstrip().encode() + b"\r\n")
 
 
-async def _matches(session: Session, key: Key, columns: Sequence[str]) -> Sequence[Row]:
-    """The rows of the matching messages that the client knows of, by ascending UID."""
-    view, services = session.view, session.services
+async def _uids(session: Session, key: Key) -> Sequence[int]:
+    """The matching messages that the client knows of, ascending."""
+    view, criterion = session.view, _criterion(session, key)
+    if criterion == EVERYTHING and not view.gone:
+        await session.read(open_folder, view.ref, "r")
+        return view.uids
+    with _as_limit():
+        uids = await session.read(find_uids, await prepare(session.services, view.ref, criterion))
+    if view.ref.is_archive:
+        # What the client saw expire is back if the clock is set back.
+        return array("I", filter(view.number_of, uids))
+    # UIDs only rise, so whatever came after the client's last news is at the end.
+    return uids[: bisect_right(uids, view.uids[-1] if view.uids else 0)]
+
+
+async def _rows(session: Session, key: Key, columns: Sequence[str]) -> Sequence[Row]:
+    """As `_uids`, each with the named columns."""
+    view, criterion = session.view, _criterion(session, key)
+    with _as_limit():
+        query = await prepare(session.services, view.ref, criterion)
+        rows = await session.read(find, query, columns)
+    if view.ref.is_archive:
+        return [row for row in rows if view.number_of(row[0])]
+    return rows[: bisect_right(rows, view.uids[-1] if view.uids else 0, key=_uid_of)]
+
+
+def _criterion(session: Session, key: Key) -> Criterion:
     if uses_modseq(key):
         session.use_condstore()
-    criterion = Translation(view, services.store.now()).of(key)
-    if criterion == EVERYTHING and not columns and not view.gone:
-        await session.read(open_folder, view.ref, "r")
-        return list(zip(view.uids))
+    return Translation(session.view, session.services.store.now()).of(key)
+
+
+@contextmanager
+def _as_limit() -> Iterator[None]:
     try:
-        rows = await session.read(find, await prepare(services, view.ref, criterion), columns)
+        yield
     except Refusal as refusal:
         if refusal.type == "unsupportedFilter":
             raise Refusal("limit", refusal.description) from None
         raise
-    if view.ref.is_archive:
-        # What the client saw expire is back if the clock is set back.
-        return [row for row in rows if view.number_of(row[0])]
-    # UIDs only rise, so whatever came after the client's last news is at the end.
-    return rows[: bisect_right(rows, view.uids[-1] if view.uids else 0, key=_uid_of)]
 
 
-def _numbers(view: View, uids: list[int], in_any_order: bool) -> Sequence[int]:
+def _numbers(view: View, uids: Sequence[int], in_any_order: bool) -> Sequence[int]:
     if in_any_order or len(uids) <= len(_ENDS):
         return list(map(view.number_of, uids))
     return view.numbers_of(uids)

@@ -1,5 +1,6 @@
 """From the keys of a search (RFC 9051 §6.4.4) to criteria, as one session means them."""
 
+from collections.abc import Sequence
 from datetime import date
 from typing import assert_never
 
@@ -85,7 +86,7 @@ class Translation:
         if self._spent > MAX_KEYS:
             raise Refusal("limit", f"A search has at most {MAX_KEYS} keys")
 
-    def _among(self, uids: list[int]) -> Criterion:
+    def _among(self, uids: Sequence[int]) -> Criterion:
         self._spend(len(uids) // _MESSAGES_PER_KEY)
         number_of = self._view.number_of
         if uids and number_of(uids[-1]) - number_of(uids[0]) < len(uids):

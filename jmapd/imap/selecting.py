@@ -2,7 +2,6 @@
 
 import time
 
-from capabilities.imap.messages import Page, read_page
 from capabilities.imap.status import object_id
 from capabilities.imap.watching import open_selected
 from jmapd.imap.connection import SILENCE_SECONDS
@@ -10,13 +9,11 @@ from jmapd.imap.grammar import commands
 from jmapd.imap.grammar.errors import ProtocolError
 from jmapd.imap.grammar.sequence import STAR, SequenceSet
 from jmapd.imap.listing import describe
-from jmapd.imap.marking import in_chunks
 from jmapd.imap.resync import changed_since
 from jmapd.imap.session import Handlers, Session
-from jmapd.imap.updates import announce_flags, report_changes, report_flags, report_recent
+from jmapd.imap.updates import announce_flags, report_changes, report_recent, report_settled
 from jmapd.imap.view import View
 from storage.clock import SECOND
-from storage.db.database import CHUNK
 
 _KEEP_ALIVE_SECONDS = 120
 _EVERY_UID = SequenceSet(((1, STAR),))
@@ -66,13 +63,7 @@ async def _resynchronize(session: Session, known: commands.Qresync) -> None:
     """RFC 7162 §3.2.5."""
     wanted = known.known_uids or _EVERY_UID
     uids = await changed_since(session, wanted, known.modseq, uid=True, vanished=True)
-    view = session.view
-    for chunk in in_chunks(uids, CHUNK):
-        page = await session.read(read_page, view.ref, chunk, frozenset(), bodies=False)
-        # A later MODSEQ could make the client skip an expunge. It comes with the next news.
-        settled = [each for each in page.messages if each.modseq <= view.state.modseq]
-        report_flags(session, Page(settled, page.flags), uid=True)
-        await session.connection.flush()
+    await report_settled(session, uids, session.view.state.modseq, uid=True)
 
 
 async def unselect(session: Session, command: commands.Unselect) -> None:

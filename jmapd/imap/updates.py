@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 
-from capabilities.imap.messages import Message, Page
+from capabilities.imap.messages import Message, Page, read_page
 from capabilities.imap.watching import catch_up, claim_recent
 from jmapd.imap.attributes import FETCH_LINE, Render, rendered, renderer
 from jmapd.imap.grammar import flags
 from jmapd.imap.grammar.encode import flag_list
 from jmapd.imap.grammar.fetch import Item
-from jmapd.imap.grammar.sequence import format_numbers
+from jmapd.imap.grammar.sequence import format_rising
 from jmapd.imap.session import Bye, Session
+from storage.db.database import CHUNK, in_chunks
 from storage.errors import Refusal, Unavailable
 
 _RIGHT_TO_SET = {
@@ -31,10 +32,13 @@ async def report_changes(session: Session, *, expunges: bool) -> None:
     if view.gone and expunges:
         uids, numbers = view.drop_gone()
         if session.qresync and not view.ref.is_archive:
-            session.send(b"* VANISHED %b\r\n" % format_numbers(uids))
+            session.send(b"* VANISHED %b\r\n" % format_rising(uids))
         else:
             # From the end, so that no number shifts and a client's list is cheap to shorten.
-            session.send(b"* %d EXPUNGE\r\n" * len(numbers) % tuple(reversed(numbers)))
+            for chunk in in_chunks(numbers[::-1], CHUNK):
+                session.send(b"* %d EXPUNGE\r\n" * len(chunk) % tuple(chunk))
+                if session.connection.is_full:
+                    await session.connection.flush()
     if has_grown:
         session.send(b"* %d EXISTS\r\n" % len(view.uids))
         await report_recent(session)
@@ -45,19 +49,29 @@ async def _catch_up(session: Session) -> bool:
     view = session.view
     view.is_stale = False
     try:
-        update = await session.read(catch_up, view.ref, view.state)
+        if (update := await session.read(catch_up, view.ref, view.state)) is None:
+            return False
+        if update.flagged:
+            report_flags(session, update.flagged, uid=session.rev2)
+        await report_settled(session, update.also_flagged, update.state.modseq, uid=session.rev2)
     except Refusal:
         # RFC 2180 §3.3.
         raise Bye("The selected folder was deleted, or is no longer open to you") from None
     except Unavailable:
         view.is_stale = True
         raise
-    if update is None:
-        return False
     view.apply(update)
-    if update.flagged:
-        report_flags(session, update.flagged, uid=session.rev2)
     return bool(update.added)
+
+
+async def report_settled(session: Session, uids: Sequence[int], modseq: int, *, uid: bool) -> None:
+    """Report the flags of those that have not changed again since `modseq`."""
+    for chunk in in_chunks(uids, CHUNK):
+        page = await session.read(read_page, session.view.ref, chunk, frozenset(), bodies=False)
+        # A later MODSEQ could make the client skip an expunge. It comes with the next news.
+        settled = [each for each in page.messages if each.modseq <= modseq]
+        report_flags(session, Page(settled, page.flags), uid=uid)
+        await session.connection.flush()
 
 
 async def report_recent(session: Session) -> None:

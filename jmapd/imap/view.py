@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -32,8 +32,8 @@ class View:
         self.read_only = read_only
         self.state = opened.state
         self.uids = opened.uids
-        self.gone: set[int] = set()
-        """Expunged, but still numbered, as the client could not be told yet."""
+        self.gone = array("I")
+        """Expunged, but still numbered, as the client could not be told yet. They ascend."""
         self.settled_modseq = opened.state.modseq
         """The client has heard of every expunge up to here."""
         self.keywords = tuple(dict.fromkeys(opened.keywords))
@@ -56,11 +56,11 @@ class View:
         if not uids:
             return ()
         run = range(self.number_of(uids[0]), self.number_of(uids[-1]) + 1)
-        return run if len(run) == len(uids) else [self.number_of(uid) for uid in uids]
+        return run if len(run) == len(uids) else array("I", map(self.number_of, uids))
 
-    def resolve(self, messages: SequenceSet, uid: bool, strict: bool = True) -> list[int]:
+    def resolve(self, messages: SequenceSet, uid: bool, strict: bool = True) -> Sequence[int]:
         """The ascending UIDs that a set names. If `strict`, a number past the end is an error."""
-        uids, found = self.uids, list[int]()
+        uids, found = self.uids, array("I")
         if uid:
             for low, high in messages.resolve(uids[-1] if uids else 0):
                 found += uids[bisect_left(uids, low) : bisect_right(uids, high)]
@@ -96,10 +96,12 @@ class View:
                 self._recent[-1] = uids.stop
 
     def apply(self, update: Update) -> None:
-        gone: Iterable[int] = update.gone
-        if update.present is not None:
-            gone = _absent(self.uids, update.present)
-        self.gone.update(gone)
+        runs = [update.gone] if update.present is None else _absent(self.uids, update.present)
+        for uids in filter(None, runs):
+            span = slice(bisect_left(self.gone, uids[0]), bisect_right(self.gone, uids[-1]))
+            self.gone[span] = array(
+                "I", sorted({*self.gone[span], *uids}) if span.stop > span.start else uids
+            )
         if update.added:
             self.uids = self.uids + array("I", update.added)
         self.state = update.state
@@ -111,9 +113,9 @@ class View:
             self.state = msgspec.structs.replace(self.state, modseq=after)
             self._settle()
 
-    def drop_gone(self) -> tuple[list[int], Sequence[int]]:
+    def drop_gone(self) -> tuple[Sequence[int], Sequence[int]]:
         """Renumber. Return the UIDs that left, and the numbers that they had."""
-        uids = sorted(self.gone)
+        uids = self.gone
         numbers = self.numbers_of(uids)
         kept, start = array("I"), 0
         if isinstance(numbers, range):
@@ -122,7 +124,7 @@ class View:
             for number in numbers:
                 kept += self.uids[start : number - 1]
                 start = number
-        self.uids, self.gone = kept + self.uids[start:], set()
+        self.uids, self.gone = kept + self.uids[start:], array("I")
         self._settle()
         return uids, numbers
 
@@ -133,9 +135,28 @@ class View:
                 self.uids = self._lists.in_use.setdefault((self.ref, self.state.modseq), self.uids)
 
 
-def _absent(uids: Sequence[int], present: Sequence[int]) -> Iterator[int]:
-    """Both ascend. They are compared a slice at a time, as a set of all would be large."""
+def common(uids: Sequence[int], others: Sequence[int]) -> Sequence[int]:
+    """Both ascend, as does what they have in common."""
+    found = array("I")
+    for some, near in _side_by_side(uids, others):
+        found.extend(some if some == near else sorted(set(some).intersection(near)))
+    return found
+
+
+def _absent(uids: Sequence[int], present: Sequence[int]) -> Iterator[Sequence[int]]:
+    for some, near in _side_by_side(uids, present):
+        if some != near:
+            yield sorted(set(some).difference(near)) if near else some
+
+
+def _side_by_side(
+    uids: Sequence[int], others: Sequence[int]
+) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+    """A slice at a time, as a set of all would be large."""
     for start in range(0, len(uids), _SLICE):
         some = uids[start : start + _SLICE]
-        near = present[bisect_left(present, some[0]) : bisect_right(present, some[-1])]
-        yield from set(some).difference(near)
+        yield some, within(others, some[0], some[-1])
+
+
+def within(uids: Sequence[int], low: int, high: int) -> Sequence[int]:
+    return uids[bisect_left(uids, low) : bisect_right(uids, high)]

@@ -1,7 +1,7 @@
 """The runner of units of work, as its callers see it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -16,6 +16,10 @@ T = TypeVar("T")
 
 CHUNK = 2048
 """Items in one unit of bulk work, which then holds the writer for about 25 ms."""
+
+
+def in_chunks(values: Sequence[T], size: int) -> Iterator[list[T]]:
+    return (list(values[at : at + size]) for at in range(0, len(values), size))
 
 
 class Reader(Protocol):

@@ -164,9 +164,29 @@ class Bulk(Prepared):
     def _finish(self, sql: str, dialect: Dialect) -> str:
         if dialect.name != "sqlite":
             return sql
-        names = [f"c{place}" for place in range(self.width)]
-        arrays = ", ".join(f"json_group_array({name})" for name in names)
-        return f"WITH bulk({', '.join(names)}) AS ({sql}) SELECT {arrays} FROM bulk"
+        return _aggregated(sql, self.width, "json_group_array({})")
+
+
+class Numbers(Prepared):
+    """A query for up to millions of rows of numbers, in the order of its first column.
+
+    Each column comes as one text and becomes an array, a tenth of the size of a list.
+    """
+
+    def __init__(self, statement: Select[*tuple[Any, ...]], typecodes: str = "I") -> None:
+        super().__init__(statement.order_by(statement.selected_columns[0]))
+        self.typecodes = typecodes
+
+    def _finish(self, sql: str, dialect: Dialect) -> str:
+        joined = "string_agg({}::text, ',' ORDER BY c0)"
+        joined = "group_concat({})" if dialect.name == "sqlite" else joined
+        return _aggregated(sql, len(self.typecodes), joined)
+
+
+def _aggregated(sql: str, width: int, aggregate: str) -> str:
+    names = [f"c{place}" for place in range(width)]
+    columns = ", ".join(map(aggregate.format, names))
+    return f"WITH bulk({', '.join(names)}) AS ({sql}) SELECT {columns} FROM bulk"
 
 
 class Spanning:

@@ -1,5 +1,6 @@
 """What a unit of work is handed: one transaction, its instant, and the accounts it has locked."""
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -8,11 +9,12 @@ import orjson
 from sqlalchemy import Connection, CursorResult, Executable, Table, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from storage.db.sql import Bulk, Prepared, integer
+from storage.db.sql import Bulk, Numbers, Prepared, integer
 from storage.errors import Refusal
 
 Row = tuple[Any, ...]
 
+_PARSED_AT_ONCE = 64 * 1024
 _POLICY = 0x6A6D6170_0001
 _SHARE_POLICY = Prepared(select(func.pg_advisory_xact_lock_shared(integer("lock"))))
 _OWN_POLICY = Prepared(select(func.pg_advisory_xact_lock(integer("lock"))))
@@ -87,6 +89,12 @@ class Tx:
             return [[row[at] for row in rows] for at in range(statement.width)]
         return [orjson.loads(each) for each in rows[0]]
 
+    def arrays(self, statement: Numbers, /, **values: Any) -> "list[array[int]]":
+        [texts] = self.rows(statement, **values)
+        return [
+            _parsed(text or "", code) for text, code in zip(texts, statement.typecodes, strict=True)
+        ]
+
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An insert that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
         return postgresql.insert(table) if self.postgres else sqlite.insert(table)
@@ -121,3 +129,13 @@ class Tx:
     def flush(self) -> None:
         for participant in self.participants.values():
             participant.flush()
+
+
+def _parsed(text: str, typecode: str) -> "array[int]":
+    numbers, start = array(typecode), 0
+    while start < len(text):
+        stop = text.find(",", start + _PARSED_AT_ONCE)
+        stop = len(text) if stop < 0 else stop
+        numbers.fromlist(orjson.loads(f"[{text[start:stop]}]"))
+        start = stop + 1
+    return numbers

@@ -16,7 +16,7 @@ from capabilities.mail.search.text import Match, Text, look_up_texts
 from capabilities.services import Services
 from storage.actor import Actor
 from storage.clock import DAY
-from storage.db.sql import Bulk, Prepared, among, integer
+from storage.db.sql import Bulk, Numbers, Prepared, among, integer
 from storage.db.tx import Row, Tx
 from storage.tables.items import items, ledgers
 from storage.tables.mail import mailboxes, message_forms, messages, placements
@@ -128,27 +128,50 @@ async def prepare(services: Services, ref: Ref, criterion: Criterion) -> Query:
     return Query(ref, criterion, await look_up_texts(services, ref.account_id, texts, within))
 
 
+def find_uids(tx: Tx, actor: Actor, query: Query) -> Sequence[int]:
+    """The UID of each match, ascending."""
+    open_folder(tx, actor, query.ref, "r")
+    values = _values(query.ref, tx.now)
+    rare = _rare_texts(tx, query, values)
+    for text, hits in rare.items():
+        if text == query.criterion:
+            return sorted(hits)
+    statement = _source(query.ref).select("uid").where(_condition(tx, query, rare, values))
+    return tx.arrays(Numbers(statement), **values)[0]
+
+
 def find(tx: Tx, actor: Actor, query: Query, columns: Sequence[str]) -> Sequence[Row]:
     """The UID of each match, and after it the named columns, by ascending UID."""
     open_folder(tx, actor, query.ref, "r")
     source, values = _source(query.ref), _values(query.ref, tx.now)
+    condition = _condition(tx, query, _rare_texts(tx, query, values), values)
+    statement = source.select("uid", *columns).where(condition).order_by(source.columns["uid"])
+    is_plain = not {"summary", "envelope"} & {*columns}
+    return tx.rows((Bulk if is_plain else Prepared)(statement), **values)
+
+
+def _condition(
+    tx: Tx, query: Query, rare: Mapping[Text, list[int]], values: Mapping[str, int]
+) -> Condition:
+    source = _source(query.ref)
 
     def uids(condition: Condition) -> list[int]:
         return tx.column(Prepared(source.select("uid").where(condition)), **values)
 
-    are_few = len(query.texts) <= _FEW_TEXTS and not query.ref.is_archive
-    texts = {}
-    for text, match in query.texts.items():
-        if not are_few or (hits := _few_hits(tx, match, values)) is None:
-            texts[text] = match.as_condition(items.c.content_id)
-        elif text == query.criterion and not columns:
-            return list(zip(sorted(hits)))
-        else:
-            texts[text] = among(placements.c.uid, hits)
-    condition = as_condition(query.criterion, source.columns, texts, uids)
-    statement = source.select("uid", *columns).where(condition).order_by(source.columns["uid"])
-    is_plain = not {"summary", "envelope"} & {*columns}
-    return tx.rows((Bulk if is_plain else Prepared)(statement), **values)
+    texts = {
+        text: among(placements.c.uid, rare[text])
+        if text in rare
+        else match.as_condition(items.c.content_id)
+        for text, match in query.texts.items()
+    }
+    return as_condition(query.criterion, source.columns, texts, uids)
+
+
+def _rare_texts(tx: Tx, query: Query, values: Mapping[str, int]) -> dict[Text, list[int]]:
+    if len(query.texts) > _FEW_TEXTS or query.ref.is_archive:
+        return {}
+    hits = {text: _few_hits(tx, match, values) for text, match in query.texts.items()}
+    return {text: uids for text, uids in hits.items() if uids is not None}
 
 
 def _few_hits(tx: Tx, match: Match, values: Mapping[str, int]) -> list[int] | None:

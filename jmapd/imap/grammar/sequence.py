@@ -1,7 +1,8 @@
 """Sets of message numbers or UIDs (RFC 9051 §4.1.1), kept as ranges."""
 
 import re
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -63,6 +64,21 @@ def format_numbers(numbers: Iterable[int]) -> bytes:
         else:
             runs.append([number, number])
     return format_ranges((low, high) for low, high in runs)
+
+
+def format_rising(numbers: Sequence[int]) -> bytes:
+    """As `format_numbers`, for numbers that only rise, without visiting each one of a run."""
+    return format_ranges(_runs(numbers))
+
+
+def _runs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+    places, start = range(len(numbers)), 0
+    while start < len(numbers):
+        low, stop = numbers[start], start + 1
+        if stop < len(numbers) and numbers[stop] == low + 1:
+            stop = bisect_right(places, low - start, stop, key=lambda at: numbers[at] - at)
+        yield low, numbers[stop - 1]
+        start = stop
 
 
 def format_ranges(ranges: Iterable[tuple[int, int]]) -> bytes:

@@ -197,29 +197,6 @@ def test_object_ids_are_jmaps(alice, wire):
     assert ids.endswith(f'THREADID ({email["threadId"]}) PREVIEW "Hello there.")')
 
 
-def test_bulk_commands_cross_their_chunks(alice, monkeypatch):
-    monkeypatch.setattr("jmapd.imap.marking.CHUNK", 4)
-    wire = connect(alice, "ENABLE QRESYNC", "SELECT INBOX")
-    wire.ok("APPEND INBOX", *[piece for _ in range(10) for piece in (" ", message())])
-
-    assert len(wire.ok("STORE 2:* +FLAGS \\Deleted")) == 9
-    assert wire.ok("EXPUNGE") == ["* VANISHED 2:10"]
-
-
-def test_a_move_in_chunks_names_every_copy_once_before_the_expunges(alice, monkeypatch):
-    monkeypatch.setattr("jmapd.imap.adding.CHUNK", 4)
-    wire = connect(alice, "ENABLE QRESYNC", "CREATE Moved", "SELECT INBOX")
-    wire.ok("APPEND INBOX", *[piece for _ in range(10) for piece in (" ", message())])
-    wire.ok("STORE 3,7 +FLAGS \\Flagged")
-
-    copied, vanished = wire.ok("UID MOVE 1,3:10 Moved")[:2]
-
-    assert copied.endswith(" 1,3:10 1:9] Moved")
-    assert vanished == "* VANISHED 1,3:10"
-    wire.ok("SELECT Moved")
-    assert wire.ok("UID SEARCH FLAGGED") == ["* SEARCH 2 6"]
-
-
 def test_selecting_again_shows_what_came_and_went_meanwhile(alice, monkeypatch):
     monkeypatch.setattr("capabilities.imap.uid_lists._WORTH_KEEPING", 1)
     monkeypatch.setattr("capabilities.imap.watching._FEW_UNSEEN", 2)

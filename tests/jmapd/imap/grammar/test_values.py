@@ -10,7 +10,7 @@ from jmapd.imap.grammar import encode
 from jmapd.imap.grammar.cursor import Cursor
 from jmapd.imap.grammar.framer import Frame
 from jmapd.imap.grammar.patterns import Matcher
-from jmapd.imap.grammar.sequence import format_numbers, read_sequence_set
+from jmapd.imap.grammar.sequence import format_numbers, format_rising, read_sequence_set
 
 seeded = settings(derandomize=True, deadline=None)
 
@@ -31,6 +31,12 @@ def test_a_sequence_set_resolves_to_disjoint_ranges(text, largest, ranges):
 
 def test_numbers_print_as_runs_in_their_own_order():
     assert format_numbers([1, 2, 3, 7, 6, 9, 10]) == b"1:3,7,6,9:10"
+
+
+@seeded
+@given(st.sets(st.integers(1, 40)).map(sorted))
+def test_rising_numbers_print_as_any_others_do(numbers):
+    assert format_rising(numbers) == format_numbers(numbers)
 
 
 def test_modified_utf7_matches_the_example_of_rfc_3501():

@@ -26,7 +26,7 @@ def draw(ratios):
     """`ratios` are by number of messages, then by work."""
     works = list(dict.fromkeys(work for each in ratios.values() for work in each))
     bottom, even = _TOP + _ROW * len(works), _x(1)
-    width, height, bar = _x(10**_HIGHEST) + 30, bottom + 30, (_ROW - 6) // len(ratios)
+    width, height, bar = _x(10**_HIGHEST) + 50, bottom + 30, (_ROW - 6) // len(ratios)
     parts = [_box(0, 0, width, height, "#fff")]
     parts.append(_text(16, 24, "Best peer ÷ jmapd: to the right of 1, jmapd is ahead", size=15))
     keys = [*zip(_COLOURS, (f"{count:,} messages" for count in ratios), strict=False)]
@@ -43,7 +43,6 @@ def draw(ratios):
         for place, (colour, its) in enumerate(zip(_COLOURS, ratios.values(), strict=False)):
             end, y = _x(its[work]), top + bar * place
             parts.insert(-1, _box(min(end, even), y, abs(end - even), bar - 1, colour))
-            beside = (even + 6, "start") if end < even else (even - 6, "end")
-            parts.insert(-1, _text(beside[0], y + bar - 2, figure(its[work]), beside[1], 10))
+            parts.insert(-1, _text(width - 10, y + bar - 2, figure(its[work]), "end", 10))
     frame = f'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}"'
     return "\n".join([f'<svg {frame} font-family="sans-serif">', *parts, "</svg>\n"])

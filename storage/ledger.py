@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from copy import copy
 from enum import IntEnum
 from typing import cast
+from weakref import proxy
 
 import msgspec
 import orjson
@@ -76,7 +77,8 @@ class Ledger:
         row = tx.row(_LOCK, account=account_id)
         if row is None:
             raise Refusal("accountNotFound", "The account does not exist")
-        self._tx = tx
+        # As a cycle, the ids of every chunk of a bulk job would wait for the collector.
+        self._tx: Tx = proxy(tx)
         self.account_id = account_id
         self.modseq: int = row[0] + 1
         """The modseq of whatever this unit changes."""

@@ -1,7 +1,9 @@
 """A unit commits whole or not at all, whatever its neighbours do."""
 
 import asyncio
+import gc
 import time
+import weakref
 
 import pytest
 from sqlalchemy import select, text
@@ -13,6 +15,7 @@ from storage.clock import Clock
 from storage.db.sql import Prepared
 from storage.db.sqlite import SqliteDatabase
 from storage.errors import Unavailable
+from storage.ledger import lock_account
 from storage.tables.items import ledgers
 from tests.harness.messages import message
 from tests.harness.outside import postgres_admin
@@ -31,6 +34,16 @@ def test_a_failing_unit_takes_none_of_its_group_with_it(server, alice):
     assert [outcome is None for outcome in server.run(together)] == [n % 3 > 0 for n in range(30)]
     names = {box["name"] for box in alice.call("Mailbox/get")["list"] if not box["role"]}
     assert names == {f"box {number}" for number in range(30) if number % 3}
+
+
+def test_what_a_unit_recorded_is_freed_without_the_cycle_collector(server, alice):
+    gc.disable()
+    try:
+        ledger = server.write(lambda tx: weakref.ref(lock_account(tx, alice.number)))
+        server.deliver(alice, message())
+        assert ledger() is None
+    finally:
+        gc.enable()
 
 
 def test_one_process_gets_a_turn_between_the_chunks_of_another(tmp_path):
